@@ -1,0 +1,26 @@
+// The counts of a ragged repeat. Segment i covers the positions from the sum of the counts before it to the
+// sum that includes its own, both cut off at `total`. Negative counts are zero, and sums never wrap.
+#pragma once
+
+#include "common/batch_map.h"
+#include "common/int_array.h"
+#include "common/workspace.h"
+
+namespace gatherops {
+
+struct Counts {
+  IntArray values;  // [rows, segments]
+  int64_t rows;
+  BatchMap map;  // from the problem's batch to a row
+  int64_t segments;
+  int64_t total;
+  Workspace scratch;  // rows * scratch_bytes(segments, total)
+
+  GATHEROPS_HD int64_t operator()(int64_t row, int64_t i) const {
+    return clamp(values[row * segments + i], 0, total);
+  }
+
+  static int64_t scratch_bytes(int64_t segments, int64_t total) { return round_up(8 * (segments + 1), 16); }
+};
+
+}  // namespace gatherops

@@ -1,0 +1,64 @@
+// repeat_interleave, with one count or one for each slice, and the sums that are its transposes.
+#pragma once
+
+#include "common/elements.h"
+#include "repeat/counts.h"
+
+namespace gatherops {
+
+// out[i, j] = x[i] for every j < times.
+struct Repeat {
+  int64_t slices;
+  int64_t times;
+  int64_t slice_bytes;
+  const std::byte* x;  // [slices, slice_bytes]
+  std::byte* out;      // [slices, times, slice_bytes]
+};
+
+// out[b, p] = x[b, i] for every position p of segment i, and the fill beyond the last segment.
+struct RaggedRepeat {
+  int64_t batch;
+  Counts counts;  // counts.segments may be zero
+  int64_t slice_bytes;
+  Batched x;  // [entries, counts.segments, slice_bytes]
+  Fill fill;
+  std::byte* out;  // [batch, counts.total, slice_bytes]
+};
+
+// Scratch for the partial sums of one column of `length` floats: a multiple of the accumulator's size.
+inline int64_t partial_sum_bytes(int64_t length, FloatType type) {
+  return 2 * ceil_div(length, 64) * accumulator_bytes(type);
+}
+
+// out[i] = the sum of x[i, j] over j, in a fixed order.
+struct RepeatSum {
+  int64_t slices;
+  int64_t times;
+  FloatType type;
+  int64_t width;       // floats in a slice
+  const std::byte* x;  // [slices, times, width]
+  std::byte* out;      // [slices, width]
+  Workspace partials;  // slices * width * partial_sum_bytes(times, type)
+};
+
+// out[b, i] = the sum of x[b, p] over the positions p of segment i, in a fixed order.
+struct SegmentSum {
+  int64_t batch;
+  Counts counts;
+  FloatType type;
+  int64_t width;
+  Batched x;           // [entries, counts.total, width]
+  std::byte* out;      // [batch, counts.segments, width]
+  Workspace partials;  // batch * width * partial_sum_bytes(counts.total, type)
+};
+
+void run(const Repeat&, const ThreadPool&);
+void run(const Repeat&, Stream);
+void run(const RaggedRepeat&, const ThreadPool&);
+void run(const RaggedRepeat&, Stream);
+void run(const RepeatSum&, const ThreadPool&);
+void run(const RepeatSum&, Stream);
+void run(const SegmentSum&, const ThreadPool&);
+void run(const SegmentSum&, Stream);
+
+}  // namespace gatherops
