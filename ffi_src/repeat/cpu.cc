@@ -1,0 +1,98 @@
+// repeat_interleave on the CPU. Threads share the result, not the input, so uneven counts cost nothing.
+#include "common/cpu_slices.h"
+#include "repeat/cpu_segments.h"
+#include "repeat/problem.h"
+
+namespace gatherops {
+namespace {
+
+// Copies of a word that are stored at a time, whatever its count, so that small counts need no branch.
+template <int64_t kWidth>
+constexpr int64_t kBurst = std::max<int64_t>(32 / kWidth, 8);
+// A long run of a narrow slice is copied from its own start, in pieces that grow to about this size.
+constexpr int64_t kRunPieceBytes = 4096;
+constexpr int64_t kMinRunCount = 32;
+
+// Writes `count` copies of x[i] from out[position] on. It may spoil the positions after them, up to `end`.
+template <int64_t kWidth>
+inline void write_run(WordSlices<kWidth> slices, std::byte* out, int64_t position, int64_t count, int64_t end,
+                      const std::byte* x, int64_t i) {
+  std::byte word[kWidth];
+  slices.copy(word, 0, x, i);
+  if (position + count + kBurst<kWidth> > end) [[unlikely]] {
+    for (int64_t j = 0; j < count; ++j) slices.copy(out, position + j, word, 0);
+    return;
+  }
+  do {
+    for (int64_t j = 0; j < kBurst<kWidth>; ++j) slices.copy(out, position + j, word, 0);
+    position += kBurst<kWidth>;
+  } while ((count -= kBurst<kWidth>) > 0);
+}
+
+inline void write_run(AnySlices slices, std::byte* out, int64_t position, int64_t count, int64_t,
+                      const std::byte* x, int64_t i) {
+  const int64_t direct = slices.width < kRunPieceBytes ? std::min(count, kMinRunCount) : count;
+  for (int64_t j = 0; j < direct; ++j) slices.copy(out, position + j, x, i);
+  std::byte* run = out + position * slices.width;
+  const int64_t size = count * slices.width;
+  for (int64_t done = direct * slices.width, piece = done; done < size;) {
+    std::memcpy(run + done, run, std::min(piece, size - done));
+    done += piece;
+    if (piece < kRunPieceBytes) piece = done;
+  }
+}
+
+// Writes the positions [position, end), which begin inside `segment`, until the segments run out.
+// Returns the first position that it has not written.
+template <class Slices, class CountOf>
+int64_t write_runs(Slices slices, std::byte* out, int64_t position, int64_t end, const std::byte* x,
+                   Segment segment, int64_t segments, CountOf count_of) {
+  int64_t stop = segment.start;
+  for (int64_t i = segment.index; i < segments; ++i) {
+    stop += count_of(i);
+    if (stop >= end) [[unlikely]] {
+      write_run(slices, out, position, end - position, end, x, i);
+      return end;
+    }
+    write_run(slices, out, position, stop - position, end, x, i);
+    position = stop;
+  }
+  return position;
+}
+
+}  // namespace
+
+void run(const Repeat& p, const ThreadPool& pool) {
+  for_slices(pool, p.slices * p.times, p.slice_bytes, [&](auto slices, int64_t begin, int64_t end) {
+    const int64_t times = p.times, first = begin / times;
+    write_runs(slices, p.out, begin, end, p.x, {first, first * times}, p.slices,
+               [=](int64_t) { return times; });
+  });
+}
+
+void run(const RaggedRepeat& p, const ThreadPool& pool) {
+  const Counts& counts = p.counts;
+  const SegmentStarts starts(counts, pool);
+  for_slices(pool, p.batch * counts.total, p.slice_bytes, [&](auto slices, int64_t begin, int64_t end) {
+    for_row_parts(begin, end, counts.total, [&](int64_t entry, int64_t first, int64_t last) {
+      const int64_t row = counts.map(entry), row_start = row * counts.segments;
+      const std::byte* x = p.x.data + p.x.map(entry) * counts.segments * slices.width;
+      std::byte* out = p.out + entry * counts.total * slices.width;
+      const auto write = [&](auto count_of) {
+        return write_runs(slices, out, first, last, x, starts.covering(row, first), counts.segments,
+                          count_of);
+      };
+      int64_t position;
+      if (counts.values.is_int32()) {
+        const int32_t* values = static_cast<const int32_t*>(counts.values.data) + row_start;
+        position = write([=](int64_t i) { return std::max(values[i], 0); });
+      } else {
+        position = write([counts, row](int64_t i) { return counts(row, i); });
+      }
+      if (last - position == 1) return slices.fill(out, position, p.fill);
+      fill_bytes(out + position * slices.width, (last - position) * slices.width, p.fill);
+    });
+  });
+}
+
+}  // namespace gatherops
