@@ -20,7 +20,16 @@ struct Counts {
     return clamp(values[row * segments + i], 0, total);
   }
 
-  static int64_t scratch_bytes(int64_t segments, int64_t total) { return round_up(8 * (segments + 1), 16); }
+  // The CUDA scan cuts a row into chunks, and keeps the sum of each beside the row's offsets.
+  static constexpr int64_t kMinChunk = 4096, kMaxChunks = 1024;
+
+  static bool has_wide_offsets(int64_t total) { return total > INT32_MAX; }
+
+  static int64_t scratch_bytes(int64_t segments, int64_t total) {
+    const int64_t word = has_wide_offsets(total) ? 8 : 4;
+    const int64_t chunks = clamp(ceil_div(segments, kMinChunk), 1, kMaxChunks);
+    return round_up(word * (segments + 1), 16) + round_up(word * chunks, 16);
+  }
 };
 
 }  // namespace gatherops
