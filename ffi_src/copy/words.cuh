@@ -1,0 +1,79 @@
+// The words, of 1 to 16 bytes, in which copy kernels move their data.
+#pragma once
+
+#include <algorithm>
+
+#include "common/elements.h"
+#include "common/launch.cuh"
+
+namespace gatherops {
+
+using Vector = uint4;
+constexpr int kVectorBytes = sizeof(Vector);
+
+__host__ __device__ inline uintptr_t address_of(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
+// The widest word that divides every size and address that was ORed into `bits`.
+inline int common_word_bytes(uintptr_t bits) {
+  bits |= kVectorBytes;
+  return bits & -bits;
+}
+
+// The word at `offset`, a multiple of its size, of a result that is all fill.
+template <class Word>
+__device__ Word fill_word(const Fill& fill, uint32_t offset) {
+  if constexpr (sizeof(Word) == kVectorBytes) {
+    return make_uint4(fill.low, fill.low >> 32, fill.high, fill.high >> 32);
+  } else {
+    return (offset & 8 ? fill.high : fill.low) >> offset % 8 * 8;
+  }
+}
+
+// A block's share of `work`, a multiple of `least`. It stays under `most` only to reach all multiprocessors.
+inline int share_of_block(int64_t work, int least, int most) {
+  constexpr int kBlocksPerMultiprocessor = 2;
+  const int64_t even = ceil_div(work, kBlocksPerMultiprocessor * multiprocessors());
+  return round_up(std::min<int64_t>(even, most), least);
+}
+
+// A piece of a result that a block assembles in shared memory, where it is aligned as in global memory.
+template <class Word>
+class StagedWords {
+ public:
+  static int64_t shared_bytes(int64_t count) {
+    return round_up(count * sizeof(Word), kVectorBytes) + kVectorBytes;
+  }
+
+  __device__ StagedWords(Vector* shared, Word* out, int count)
+      : shared_(shared), skew_(address_of(out) % kVectorBytes / sizeof(Word)), out_(out), count_(count) {}
+
+  __device__ Word* data() const { return reinterpret_cast<Word*>(shared_) + skew_; }
+
+  template <int kThreads>
+  __device__ void clear() const {
+    for (int v = threadIdx.x; v * kPerVector < skew_ + count_; v += kThreads) shared_[v] = Vector{};
+  }
+
+  template <int kThreads>
+  __device__ void store() const {
+    const int head = min(-skew_ & (kPerVector - 1), count_);
+    const int vectors = (count_ - head) / kPerVector, tail = head + vectors * kPerVector;
+    const Vector* from = reinterpret_cast<const Vector*>(data() + head);
+    Vector* to = reinterpret_cast<Vector*>(out_ + head);
+    for (int v = threadIdx.x; v < vectors; v += kThreads) to[v] = from[v];
+    if (threadIdx.x < head) out_[threadIdx.x] = data()[threadIdx.x];
+    if (tail + threadIdx.x < count_) out_[tail + threadIdx.x] = data()[tail + threadIdx.x];
+  }
+
+ private:
+  static constexpr int kPerVector = kVectorBytes / sizeof(Word);
+
+  Vector* shared_;
+  int skew_;
+  Word* out_;
+  int count_;
+};
+
+}  // namespace gatherops
