@@ -1,8 +1,10 @@
 // A stable sort of each row by group, its inverse, and the size of each group.
 #pragma once
 
+#include <algorithm>
+
 #include "common/int_array.h"
-#include "common/workspace.h"
+#include "sort/problem.h"
 
 namespace gatherops {
 
@@ -19,7 +21,23 @@ struct GroupBy {
   // Ids out of range form one more group, which comes last and has no size.
   GATHEROPS_HD uint32_t group_of(int64_t id) const { return id >= 0 && id < groups ? id : groups; }
 
-  static int64_t scratch_bytes(int64_t n, int64_t groups) { return 0; }
+  // On a GPU, this many groups have a counter each in shared memory. More are sorted, as keys of `key_bytes`.
+  static constexpr int64_t kMaxCountedGroups = 4096;
+  static int key_bytes(int64_t groups) { return groups <= UINT16_MAX ? 2 : 4; }
+
+  // The most tiles that a row is counted in. Each has a count for every group.
+  static int64_t max_tiles(int64_t n, int64_t groups) {
+    constexpr int64_t kMinTile = 2048, kMaxTiles = 2048;
+    return std::min(ceil_div(n, std::max(kMinTile, groups)), kMaxTiles);
+  }
+
+  static int64_t scratch_bytes(int64_t n, int64_t groups) {
+    if (groups > kMaxCountedGroups) {
+      return round_up(n * key_bytes(groups), 16) + Sort::scratch_bytes(n, key_bytes(groups), true, true);
+    }
+    const int64_t tiles = max_tiles(n, groups);
+    return tiles > 1 ? round_up(4 * tiles * (groups + 1), 16) : 0;
+  }
 };
 
 void run(const GroupBy&, const ThreadPool&);

@@ -1,0 +1,110 @@
+// The sizes at which the CUDA top-k changes its method, and what each method needs. No GPU is asked.
+//
+// Cut a row into chunks of adjacent elements, and rank the chunks by their best element, ties by position.
+// The best k elements then lie in the best k chunks. So one streaming pass leaves two small selections, k of
+// the chunks and k of their elements, whose sizes do not depend on the data. A pyramid repeats that step.
+#pragma once
+
+#include <algorithm>
+
+#include "common/portable.h"
+
+namespace gatherops::selection {
+
+// A thread reads a piece of adjacent elements. A chunk is from one to 32 pieces.
+constexpr int kPieceShift = 4;
+constexpr int kPiece = 1 << kPieceShift;
+constexpr int kMaxChunkShift = kPieceShift + 5;
+
+constexpr int kMaxWarpRow = 32 * kPiece;
+constexpr int kMaxWarpK = 64;
+constexpr int kAlwaysRankedK = 64;  // up to here a selecting block also sorts its result
+constexpr int kMinPyramidRow = 2048;
+constexpr int kMinPyramidRatio = 2 * kPiece;  // n / k; below it, most of the row would be read twice
+constexpr int kMaxApex = 16384;               // a level this short needs none above it
+constexpr int kGatherBudget = 8192;           // chunks grow while k of them hold no more elements
+constexpr int kMaxLevels = 6;
+constexpr int kGridTile = 4096;  // elements that a block of the grid-wide selection reads at a time
+constexpr int kMaxSpans = 512;   // blocks that share a row there
+
+// The keys that one block holds in registers.
+constexpr int64_t block_capacity(int key_bytes) { return key_bytes == 8 ? 16384 : 32768; }
+
+// Reading starts at a 16-byte boundary, so a row can seem up to a piece longer than it is.
+constexpr int64_t with_skew(int64_t n) { return n + kPiece - 1; }
+
+// Whether selecting would save too little of a full sort.
+constexpr bool keeps_most(int64_t n, int64_t k) { return k > n / 2 || (n <= 1024 && k > n / 4); }
+
+// Level 0 is the input. Element i of each further level is the best of chunk i of the level below.
+struct Pyramid {
+  int levels = 1;
+  int64_t n[kMaxLevels] = {};
+  int chunk_shift[kMaxLevels] = {};
+
+  explicit Pyramid(int64_t row) { n[0] = row; }
+
+  int64_t apex() const { return n[levels - 1]; }
+
+  // The two selections are smallest with chunks of sqrt(n / k) elements.
+  void add_level(int64_t k, int64_t gather_budget) {
+    const int64_t below = apex();
+    int shift = kPieceShift;
+    while (shift < kMaxChunkShift && (k << (shift + 1)) <= gather_budget && (k << (2 * shift + 1)) <= below) {
+      ++shift;
+    }
+    chunk_shift[levels - 1] = shift;
+    n[levels++] = round_up(ceil_div(with_skew(below), int64_t{1} << shift), kPiece);
+  }
+
+  int64_t bytes(int key_bytes) const {
+    int64_t elements = 0;
+    for (int level = 1; level < levels; ++level) elements += n[level];
+    return elements * key_bytes;
+  }
+};
+
+constexpr bool block_can_descend(int64_t k, int key_bytes) { return k * kPiece <= block_capacity(key_bytes); }
+
+// A pyramid whose every selection fits one block; just the input where there is none, or none pays.
+inline Pyramid pyramid_for_block(int64_t n, int64_t k, int key_bytes) {
+  Pyramid pyramid(n);
+  const bool pays =
+      with_skew(n) > block_capacity(key_bytes) || (n >= kMinPyramidRow && n >= k * kMinPyramidRatio);
+  if (!block_can_descend(k, key_bytes) || !pays || n < k * kPiece) return pyramid;
+  do {
+    pyramid.add_level(k, kGatherBudget);
+  } while (pyramid.apex() > std::max<int64_t>(kMaxApex, k * kPiece));
+  return pyramid;
+}
+
+// For a k too large for that: one level, if it pays.
+inline Pyramid pyramid_for_grid(int64_t n, int64_t k, int key_bytes) {
+  Pyramid pyramid(n);
+  if (!block_can_descend(k, key_bytes) && n >= k * kMinPyramidRatio) pyramid.add_level(k, n);
+  return pyramid;
+}
+
+GATHEROPS_HD constexpr int grid_digit_bits(int key_bytes) { return key_bytes <= 2 ? 8 : 11; }
+
+// A histogram, a little state, and two counts for each block.
+constexpr int64_t grid_select_bytes(int64_t n, int key_bytes) {
+  const int64_t spans = std::min<int64_t>(ceil_div(with_skew(n), kGridTile), kMaxSpans);
+  return (4 << grid_digit_bits(key_bytes)) + 16 + round_up(8 * spans, 16);
+}
+
+// What finding the best k of a row takes, by any method that may be tried.
+inline int64_t select_bytes(int64_t n, int64_t k, int key_bytes) {
+  const int64_t by_block = pyramid_for_block(n, k, key_bytes).bytes(key_bytes);
+  if (with_skew(n) <= block_capacity(key_bytes)) return by_block;
+  const Pyramid pyramid = pyramid_for_grid(n, k, key_bytes);
+  const int64_t chunk_list = pyramid.levels > 1 ? round_up(4 * k, 16) : 0;
+  return std::max(by_block, pyramid.bytes(key_bytes) + chunk_list + grid_select_bytes(n, key_bytes));
+}
+
+// Values and their positions.
+constexpr int64_t pair_bytes(int64_t count, int key_bytes) {
+  return round_up(count * key_bytes, 16) + round_up(count * 4, 16);
+}
+
+}  // namespace gatherops::selection
