@@ -98,9 +98,9 @@ void ThreadPool::for_ranges(int64_t count, int64_t item_cost,
   for_each(ceil_div(count, size), [&](int64_t i) { task(i * size, std::min((i + 1) * size, count)); });
 }
 
-const ThreadPool& ThreadPool::serial() {
-  static const ThreadPool pool(1, nullptr);
-  return pool;
+const ThreadPool& ThreadPool::within(int64_t rows) const {
+  static const ThreadPool serial(1, nullptr);
+  return rows < num_threads_ ? *this : serial;
 }
 
 }  // namespace gatherops

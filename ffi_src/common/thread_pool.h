@@ -29,8 +29,9 @@ class ThreadPool {
   // `item_cost` bytes. Where the ranges end depends on the pool, so no result may depend on it.
   void for_ranges(int64_t count, int64_t item_cost, const std::function<void(int64_t, int64_t)>& task) const;
 
-  // A pool that runs everything on the calling thread.
-  static const ThreadPool& serial();
+  // The pool for the work inside each of `rows` rows that run side by side: this one if there are too few
+  // of them to keep its threads busy, or else one that runs everything on the calling thread.
+  const ThreadPool& within(int64_t rows) const;
 
  private:
   int num_threads_;

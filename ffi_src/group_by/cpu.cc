@@ -1,26 +1,88 @@
-// group_by on the CPU, by counting.
-#include <vector>
+// group_by on the CPU: by counting, or by a sort where the counters would outweigh the ids.
 
-#include "common/thread_pool.h"
+#include "common/cpu_buffer.h"
+#include "common/cpu_histograms.h"
+#include "common/cpu_slices.h"
 #include "group_by/problem.h"
+#include "sort/cpu_radix.h"
 
 namespace gatherops {
+namespace {
+
+// Each group is a stream of writes to `order`; with more of them than this, every write misses the cache.
+constexpr int64_t kMaxCountedGroups = 1 << 16;
+// Summing more counters than this for each id takes longer than sorting the ids.
+constexpr int64_t kMaxGroupsPerId = 16;
+
+// Calls visit(i, group) for the ids [begin, end) of a row.
+template <class Visit>
+void for_groups(const GroupBy p, int64_t row, int64_t begin, int64_t end, Visit visit) {
+  if (p.ids.is_int32()) {
+    const uint32_t* ids = static_cast<const uint32_t*>(p.ids.data) + row * p.n;
+    // This is `group_of` without a branch: negative ids read as 2^31 or more.
+    for (int64_t i = begin; i < end; ++i) visit(i, std::min<uint32_t>(ids[i], p.groups));
+  } else {
+    for (int64_t i = begin; i < end; ++i) visit(i, std::min<uint64_t>(p.ids[row * p.n + i], p.groups));
+  }
+}
+
+void group_by_counting(const GroupBy& p, int64_t first_row, int64_t last_row, const ThreadPool& pool) {
+  Histograms histograms(p.n, p.groups + 1, pool);
+  for (int64_t row = first_row; row < last_row; ++row) {
+    int32_t *order = p.order + row * p.n, *inverse = p.inverse + row * p.n;
+    histograms.clear();
+    histograms.for_chunks([&](int64_t begin, int64_t end, uint32_t* counts) {
+      for_groups(p, row, begin, end, [=](int64_t, uint32_t group) { ++counts[group]; });
+    });
+    histograms.write_sizes(p.groups, p.sizes + row * p.groups);
+    histograms.counts_to_places();
+    histograms.for_chunks([&](int64_t begin, int64_t end, uint32_t* places) {
+      for_groups(p, row, begin, end, [=](int64_t i, uint32_t group) {
+        const uint32_t place = places[group]++;
+        inverse[i] = place;
+        order[place] = i;
+      });
+    });
+  }
+}
+
+void group_by_sorting(const GroupBy& p, int64_t first_row, int64_t last_row, const ThreadPool& pool) {
+  const Buffer<NarrowItem> buffer(2 * p.n);
+  NarrowItem* items = buffer.data();
+  for (int64_t row = first_row; row < last_row; ++row) {
+    int32_t *order = p.order + row * p.n, *inverse = p.inverse + row * p.n, *sizes = p.sizes + row * p.groups;
+    zero_bytes(pool, reinterpret_cast<std::byte*>(sizes), p.groups * sizeof *sizes);
+    pool.for_ranges(p.n, sizeof *items, [&](int64_t begin, int64_t end) {
+      for_groups(p, row, begin, end, [=](int64_t i, uint32_t group) { items[i] = {group, uint32_t(i)}; });
+    });
+    const NarrowItem* sorted = sort_items(items, items + p.n, p.n, pool);
+    pool.for_ranges(p.n, Histograms::kItemCost, [&](int64_t begin, int64_t end) {
+      for (int64_t place = begin; place < end; ++place) {
+        order[place] = sorted[place].index();
+        inverse[sorted[place].index()] = place;
+      }
+      // A group is counted by the range in which it starts.
+      const auto skip_group = [&](int64_t place) {
+        while (place > 0 && place < p.n && sorted[place].key() == sorted[place - 1].key()) ++place;
+        return place;
+      };
+      const int64_t first = skip_group(begin), last = first < end ? skip_group(end) : first;
+      for (int64_t place = first; place < last && sorted[place].key() < p.groups; ++place)
+        ++sizes[sorted[place].key()];
+    });
+  }
+}
+
+}  // namespace
 
 void run(const GroupBy& p, const ThreadPool& pool) {
-  pool.for_ranges(p.rows, p.n * 32 + p.groups * 8, [&](int64_t begin, int64_t end) {
-    std::vector<int32_t> next(p.groups + 1);
-    for (int64_t row = begin; row < end; ++row) {
-      std::fill(next.begin(), next.end(), 0);
-      for (int64_t i = 0; i < p.n; ++i) ++next[p.group_of(p.ids[row * p.n + i])];
-      std::copy_n(next.begin(), p.groups, p.sizes + row * p.groups);
-      int32_t start = 0;
-      for (int32_t& count : next) count = std::exchange(start, start + count);
-      for (int64_t i = 0; i < p.n; ++i) {
-        const int32_t place = next[p.group_of(p.ids[row * p.n + i])]++;
-        p.inverse[row * p.n + i] = place;
-        p.order[row * p.n + place] = i;
-      }
-    }
+  const bool counting =
+      take_path("cpu.group_by.counting", p.groups <= std::min(kMaxCountedGroups, kMaxGroupsPerId * p.n));
+  if (!counting) take_path("cpu.group_by.sort");
+  const int64_t row_cost =
+      p.n * (counting ? Histograms::kItemCost : kSortItemCost) + p.groups * sizeof(int32_t);
+  pool.for_ranges(p.rows, row_cost, [&](int64_t begin, int64_t end) {
+    (counting ? group_by_counting : group_by_sorting)(p, begin, end, pool.within(p.rows));
   });
 }
 

@@ -1,26 +1,198 @@
-// Top-k on the CPU.
-#include <vector>
+// Top-k on the CPU, by a threshold. The row is cut into small groups, and the k-th least of their minima
+// bounds the k-th least key. Fewer than k groups hold keys below that bound, so whatever the data, few
+// candidates pass it, and only they are sorted. The bound itself is a top-k of the minima.
+#include <array>
+#include <optional>
 
-#include "common/thread_pool.h"
+#include "common/cpu_buffer.h"
+#include "sort/cpu_radix.h"
+#include "sort/cpu_sort.h"
 #include "top_k/problem.h"
 
 namespace gatherops {
+namespace {
 
-void run(const TopK& p, const ThreadPool& pool) {
-  with_word(p.type.bytes, [&]<class Key>(Key) {
-    const KeyCodec<Key> codec(p.type, p.largest);
-    pool.for_ranges(p.rows, p.n * 64, [&](int64_t begin, int64_t end) {
-      std::vector<std::pair<Key, int32_t>> pairs(p.n);
-      for (int64_t row = begin; row < end; ++row) {
-        const Key* x = static_cast<const Key*>(p.x) + row * p.n;
-        for (int64_t i = 0; i < p.n; ++i) pairs[i] = {codec.encode(x[i]), i};
-        std::partial_sort(pairs.begin(), pairs.begin() + p.k, pairs.end());
-        for (int64_t i = 0; i < p.k; ++i) {
-          p.indices[row * p.k + i] = pairs[i].second;
-          static_cast<Key*>(p.values)[row * p.k + i] = x[pairs[i].second];
+// A block is [depth, kLanes] keys, and its columns are the groups.
+template <class Key>
+constexpr int64_t kLanes = sizeof(Key) == 1 ? 32 : 16;
+constexpr int64_t kMaxDepth = 16;
+// With this many groups for each result, few groups hold two results, so the bound is nearly exact.
+constexpr int64_t kGroupsPerResult = 2;
+// Keys that are compared with the bound at a time, each for one bit of a mask.
+constexpr int64_t kMaskBits = 32;
+// Up to here, the sorting network is quicker than the work that a threshold takes for each row.
+constexpr int64_t kMaxNetworkRow = 64;
+
+// The depth of the groups, or 1 if they would not save work.
+template <class Key>
+int64_t depth_of(int64_t n, int64_t k) {
+  return clamp(n / round_up(kGroupsPerResult * k, kLanes<Key>), 1, kMaxDepth);
+}
+
+template <class Key>
+void find_minima(const Key* x, KeyCodec<Key> codec, int64_t blocks, int64_t depth, Key* minima) {
+  vectorized([=]() mutable {
+    for (int64_t block = 0; block < blocks; ++block, minima += kLanes<Key>) {
+      Key least[kLanes<Key>];
+      std::fill_n(least, kLanes<Key>, Key(~Key{0}));
+      for (int64_t i = 0; i < depth; ++i, x += kLanes<Key>) {
+#pragma GCC unroll 4
+        for (int lane = 0; lane < kLanes<Key>; ++lane)
+          least[lane] = std::min(least[lane], codec.encode(x[lane]));
+      }
+      std::copy_n(least, kLanes<Key>, minima);
+    }
+  });
+}
+
+// Bit i is set where the key of x[i] is at most `bound`.
+template <class Key>
+uint32_t mask_of(const Key* x, int64_t count, KeyCodec<Key> codec, Key bound) {
+  static constexpr auto kBits = [] {
+    std::array<uint32_t, kMaskBits> bits;
+    for (int i = 0; i < kMaskBits; ++i) bits[i] = uint32_t{1} << i;
+    return bits;
+  }();
+  uint32_t mask = 0;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) mask |= kBits[i] & -uint32_t(codec.encode(x[i]) <= bound);
+  return mask;
+}
+
+// Lists, in order, the keys below `bound` and enough of those equal to it. Returns their number.
+template <class Key>
+int64_t find_candidates(const Key* x, int64_t n, int64_t k, KeyCodec<Key> codec, int64_t depth,
+                        const Key* minima, Key bound, ItemOf<Key>* candidates) {
+  return vectorized([=]() mutable {
+    const int64_t block_size = depth * kLanes<Key>;
+    int64_t count = 0;
+    bool takes_ties = true;
+    for (int64_t first = 0; first < n; first += block_size, minima += kLanes<Key>) {
+      // The keys after the last whole block have no minima.
+      const int64_t end = std::min(first + block_size, n);
+      if (end - first == block_size) {
+        Key least = ~Key{0};
+#pragma GCC unroll 4
+        for (int lane = 0; lane < kLanes<Key>; ++lane) least = std::min(least, minima[lane]);
+        if (least > bound) continue;
+      }
+      for (int64_t i = first; i < end; i += 2 * kMaskBits) {
+        uint64_t mask;
+        if (end - i >= 2 * kMaskBits) {
+          mask = mask_of(x + i, kMaskBits, codec, bound) |
+                 uint64_t{mask_of(x + i + kMaskBits, kMaskBits, codec, bound)} << kMaskBits;
+        } else {
+          const int64_t low = std::min(end - i, kMaskBits);
+          mask = mask_of(x + i, low, codec, bound) |
+                 uint64_t{mask_of(x + i + low, end - i - low, codec, bound)} << kMaskBits;
+        }
+        for (; mask != 0; mask &= mask - 1) {
+          const int64_t index = i + std::countr_zero(mask);
+          candidates[count++] = {x[index], uint32_t(index)};
+        }
+        if (takes_ties && count >= k) {
+          // Every later tie has k keys ahead of it.
+          if (bound == 0) {
+            n = 0;
+            break;
+          }
+          takes_ties = false;
+          --bound;
         }
       }
-    });
+    }
+    for (int64_t i = 0; i < count; ++i)
+      candidates[i] = {codec.encode(candidates[i].key()), candidates[i].index()};
+    return count;
+  });
+}
+
+// Selects from rows of one length, one after the other, in the same scratch memory.
+template <class Key>
+class Selector {
+  using Item = ItemOf<Key>;
+
+ public:
+  Selector(int64_t n, int64_t k, const ThreadPool& pool) : k_(k), pool_(pool) {
+    int64_t minima = 0;
+    for (int64_t depth; (depth = depth_of<Key>(n, k)) > 1;) {
+      const int64_t blocks = n / (depth * kLanes<Key>);
+      levels_.push_back({n, depth, blocks, minima});
+      // Keys below the bound, in groups and after the last block, and ties up to the end of a mask.
+      capacity_ = std::max(capacity_, std::min(n, depth * (k + kLanes<Key>)+k + 2 * kMaskBits));
+      n = blocks * kLanes<Key>;
+      minima += n;
+    }
+    capacity_ = std::max(capacity_, n);
+    minima_ = Buffer<Key>(minima);
+    items_ = Buffer<Item>(2 * capacity_);
+  }
+
+  // Returns at least k items, sorted, the first k of which are the least of x.
+  const Item* select(const Key* x, KeyCodec<Key> codec, size_t level = 0) {
+    Item *items = items_.data(), *spare = items + capacity_;
+    const auto [n, depth, blocks, offset] = levels_[level];
+    Key* minima = minima_.data() + offset;
+    const int64_t block_size = depth * kLanes<Key>, groups = blocks * kLanes<Key>;
+    if (pool_.num_tasks(n * sizeof(Key)) == 1) {
+      find_minima(x, codec, blocks, depth, minima);
+    } else {
+      pool_.for_ranges(blocks, block_size * sizeof(Key), [&, depth = depth](int64_t begin, int64_t end) {
+        find_minima(x + begin * block_size, codec, end - begin, depth, minima + begin * kLanes<Key>);
+      });
+    }
+
+    const KeyCodec<Key> identity({sizeof(Key), false, 0}, false);
+    const Item* least_minima;
+    if (level + 1 < levels_.size()) {
+      least_minima = select(minima, identity, level + 1);
+    } else {
+      Row<Key>{identity, minima, nullptr, nullptr}.read(0, groups, items);
+      least_minima = sort_items(items, spare, groups, pool_);
+    }
+    const Key bound = least_minima[k_ - 1].key();
+    return sort_items(items, spare, find_candidates(x, n, k_, codec, depth, minima, bound, items), pool_);
+  }
+
+ private:
+  // The row, or the minima of the level before.
+  struct Level {
+    int64_t n, depth, blocks;
+    int64_t offset;  // of its own minima
+  };
+
+  int64_t k_, capacity_ = 0;
+  const ThreadPool& pool_;
+  std::vector<Level> levels_;
+  Buffer<Key> minima_{0};
+  Buffer<Item> items_{0};
+};
+
+template <class Key>
+void select_rows(const TopK& p, const ThreadPool& pool) {
+  const KeyCodec<Key> codec(p.type, p.largest);
+  const int64_t row_cost = p.n * sizeof(Key) + (4 * p.k + kLanes<Key>)*kSortItemCost;
+  pool.for_ranges(p.rows, row_cost, [&](int64_t begin, int64_t end) {
+    Selector<Key> selector(p.n, p.k, pool.within(p.rows));
+    for (int64_t i = begin; i < end; ++i) {
+      const Row<Key> row{codec, static_cast<const Key*>(p.x) + i * p.n, static_cast<Key*>(p.values) + i * p.k,
+                         p.indices + i * p.k};
+      row.write(0, p.k, selector.select(row.x, codec));
+    }
+  });
+}
+
+}  // namespace
+
+void run(const TopK& p, const ThreadPool& pool) {
+  const Sort sort{p.rows, p.n, 1, p.type, p.largest, p.x, p.values, p.indices, {}};
+  with_word(p.type.bytes, [&]<class Key>(Key) {
+    const bool prefers_network = p.n <= kMaxNetworkRow && suits_network(sort);
+    if (take_path("cpu.top_k.threshold", depth_of<Key>(p.n, p.k) > 1 && !prefers_network)) {
+      return select_rows<Key>(p, pool);
+    }
+    take_path("cpu.top_k.sort");
+    sort_and_keep(sort, p.k, pool);
   });
 }
 
