@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.24)
+project(jax_gatherops LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+function(ask_python variable)
+  execute_process(COMMAND "${Python_EXECUTABLE}" ${ARGN} OUTPUT_VARIABLE answer
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} "${answer}" PARENT_SCOPE)
+endfunction()
+
+ask_python(nanobind_ROOT -m nanobind --cmake_dir)
+ask_python(jaxlib_dir -c "import jaxlib\nprint(jaxlib.__path__[0])")
+ask_python(jaxlib_version -c "import jaxlib.version\nprint(jaxlib.version.__version__)")
+ask_python(nvcc "${PROJECT_SOURCE_DIR}/build_support/toolkit.py")
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB handler_sources CONFIGURE_DEPENDS ffi_src/*/handler.cc ffi_src/xla/*.cc)
+file(GLOB cpu_sources CONFIGURE_DEPENDS ffi_src/*/*.cc)
+file(GLOB cuda_sources CONFIGURE_DEPENDS ffi_src/*/*.cu)
+list(REMOVE_ITEM cpu_sources ${handler_sources})
+
+function(add_backend name)
+  nanobind_add_module(${name} NOMINSIZE NB_DOMAIN jax_gatherops ffi_src/module.cc ${handler_sources} ${ARGN})
+  target_include_directories(${name} PRIVATE ffi_src)
+  target_include_directories(${name} SYSTEM PRIVATE "${jaxlib_dir}/include")
+  target_compile_definitions(${name} PRIVATE GATHEROPS_JAXLIB_VERSION="${jaxlib_version}")
+  # The handlers are small and not hot, so they compile as one unit.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(ffi_src/module.cc ${handler_sources} PROPERTIES UNITY_GROUP handlers)
+  install(TARGETS ${name} LIBRARY DESTINATION jax_gatherops)
+endfunction()
+
+add_backend(_cpu ${cpu_sources})
+
+if(nvcc)
+  set(CMAKE_CUDA_COMPILER "${nvcc}")
+  # NVIDIA's wheels keep their libraries in lib/, where nvcc does not look.
+  cmake_path(GET nvcc PARENT_PATH nvcc_dir)
+  string(APPEND CMAKE_CUDA_FLAGS " -L${nvcc_dir}/../lib")
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    execute_process(COMMAND nvidia-smi -L OUTPUT_VARIABLE gpus ERROR_QUIET)
+    if(gpus MATCHES "^GPU")
+      set(CMAKE_CUDA_ARCHITECTURES native)
+    else()
+      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    endif()
+  endif()
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  enable_language(CUDA)
+
+  add_backend(_cuda ${cuda_sources})
+  set_target_properties(_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+  target_compile_definitions(_cuda PRIVATE GATHEROPS_CUDA)
+  target_compile_options(_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+endif()

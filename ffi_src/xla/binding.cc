@@ -1,0 +1,119 @@
+#include "xla/binding.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "xla/ffi/api/ffi.h"
+
+namespace gatherops {
+namespace {
+
+namespace ffi = xla::ffi;
+
+template <class T>
+T unwrap(ffi::ErrorOr<T> value) {
+  if (!value.has_value()) throw std::invalid_argument(value.error().message());
+  return *value;
+}
+
+Kind kind_of(ffi::DataType type) {
+  using enum ffi::DataType;
+  const auto among = [type](std::initializer_list<ffi::DataType> types) {
+    return std::find(types.begin(), types.end(), type) != types.end();
+  };
+  if (type == PRED) return Kind::kBool;
+  if (among({S8, S16, S32, S64})) return Kind::kSigned;
+  if (among({U8, U16, U32, U64})) return Kind::kUnsigned;
+  if (among({F16, F32, F64})) return Kind::kFloat;
+  if (type == BF16) return Kind::kBFloat;
+  if (among({C64, C128})) return Kind::kComplex;
+  require(among({F8E5M2, F8E4M3, F8E4M3FN, F8E4M3B11FNUZ, F8E5M2FNUZ, F8E4M3FNUZ, F8E3M4, F8E8M0FNU}),
+          "a buffer has an element type that is not supported");
+  return Kind::kFloat8;
+}
+
+Buffer to_buffer(std::string name, ffi::AnyBuffer buffer) {
+  if (buffer.element_count() == 0) throw std::invalid_argument(name + " must not be empty");
+  return {std::move(name),
+          {kind_of(buffer.element_type()), static_cast<int>(ffi::ByteWidth(buffer.element_type()))},
+          Dims(buffer.dimensions().begin(), buffer.dimensions().end()),
+          static_cast<std::byte*>(buffer.untyped_data())};
+}
+
+// On several devices the lowering moves batch dimensions to the front without moving any memory. `axes`
+// undoes that: for each buffer a rank, then where each of its dimensions went, or -1 for one of size 1.
+void restore_shapes(Call& call, ffi::Span<const int64_t> axes) {
+  size_t position = 0;
+  const auto next = [&] {
+    require(position < axes.size(), "the axes attribute is too short");
+    return axes[position++];
+  };
+  for (auto* buffers : {&call.operands, &call.results}) {
+    for (Buffer& buffer : *buffers) {
+      Dims shape, unused = buffer.shape;
+      for (int64_t rank = next(); rank > 0; --rank) {
+        const int64_t axis = next();
+        shape.push_back(axis < 0 ? 1 : buffer.dim(axis));
+        require(axis < 0 || std::exchange(unused[axis], 0) != 0, "the axes attribute repeats an axis");
+      }
+      buffer.shape = shape;
+    }
+  }
+}
+
+struct Target {
+  const char* name;
+  Handler handler;
+};
+
+// One binding serves all handlers. XLA runs it on the thread that called `dispatch`.
+thread_local Target current;
+
+ffi::Error execute(Backend backend, ffi::RemainingArgs args, ffi::RemainingRets rets,
+                   ffi::Dictionary attributes) {
+  const Target target = current;
+  try {
+    Call call{{}, {}, [&](const char* name) { return unwrap(attributes.get<int64_t>(name)); }, backend};
+    for (size_t i = 0; i < args.size(); ++i) {
+      call.operands.push_back(to_buffer("operand " + std::to_string(i), unwrap(args.get<ffi::AnyBuffer>(i))));
+    }
+    for (size_t i = 0; i < rets.size(); ++i) {
+      call.results.push_back(to_buffer("result " + std::to_string(i), *unwrap(rets.get<ffi::AnyBuffer>(i))));
+    }
+    if (attributes.contains("axes")) {
+      restore_shapes(call, unwrap(attributes.get<ffi::Span<const int64_t>>("axes")));
+    }
+    target.handler(call);
+    return ffi::Error::Success();
+  } catch (const std::invalid_argument& error) {
+    return ffi::Error::InvalidArgument(std::string(target.name) + ": " + error.what());
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(std::string(target.name) + ": " + error.what());
+  }
+}
+
+#ifdef GATHEROPS_CUDA
+XLA_FFI_DEFINE_HANDLER(
+    kBinding, execute,
+    ffi::Ffi::Bind().Ctx<ffi::PlatformStream<Stream>>().RemainingArgs().RemainingRets().Attrs(),
+    {ffi::Traits::kCmdBufferCompatible});
+#else
+ffi::Error execute_on_pool(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets rets,
+                           ffi::Dictionary attributes) {
+  const ThreadPool threads(std::max<int>(1, pool.num_threads()),
+                           [&pool](std::function<void()> task) { pool.Schedule(std::move(task)); });
+  return execute(threads, args, rets, attributes);
+}
+
+XLA_FFI_DEFINE_HANDLER(kBinding, execute_on_pool,
+                       ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
+#endif
+
+}  // namespace
+
+XLA_FFI_Error* dispatch(const char* name, Handler handler, XLA_FFI_CallFrame* frame) {
+  current = {name, handler};
+  return kBinding(frame);
+}
+
+}  // namespace gatherops

@@ -1,0 +1,35 @@
+"""Fast, exact kernels for the index-driven steps of decoding, expert routing and speech synthesis."""
+
+import pkgutil
+
+# In a checkout this folder shadows the installed one, which holds the compiled modules.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from jax_gatherops import lod, reference
+from jax_gatherops._src.native import EXPORT_CHECKS, backends
+from jax_gatherops._src.ops.beam import beam_search_decode, gather_tree
+from jax_gatherops._src.ops.gather import gather_idx
+from jax_gatherops._src.ops.group_by import group_by
+from jax_gatherops._src.ops.multiplex import multiplex
+from jax_gatherops._src.ops.repeat import repeat_interleave
+from jax_gatherops._src.ops.sort import argsort, sort, sort_with_indices, top_k
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EXPORT_CHECKS",
+    "__version__",
+    "argsort",
+    "backends",
+    "beam_search_decode",
+    "gather_idx",
+    "gather_tree",
+    "group_by",
+    "lod",
+    "multiplex",
+    "reference",
+    "repeat_interleave",
+    "sort",
+    "sort_with_indices",
+    "top_k",
+]

@@ -1,0 +1,162 @@
+"""Turns a signature into a call of an FFI handler that XLA can partition.
+
+XLA keeps a custom call sharded only along leading dimensions that all its buffers have. So on several devices
+the batch dimensions are moved to the front, under layouts that leave the memory as it was, and a buffer that
+lacks one gets a copy of itself for each device. The `axes` attribute tells the handler the original shapes.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+from jax.typing import DTypeLike
+
+from jax_gatherops._src.sharding import Placement
+from jax_gatherops._src.signature import Dim, Labels, Signature
+
+_UNIT = "unit"
+
+_call_p = Primitive("gatherops_call")
+_call_p.multiple_results = True
+_call_p.def_abstract_eval(lambda *operands, results, **params: results)
+
+
+def _lower_call(
+    ctx: mlir.LoweringRuleContext,
+    *operands: ir.Value,
+    target: str,
+    results: Any,
+    attributes: tuple[tuple[str, Any], ...],
+    layouts: tuple[tuple[int, ...], ...] | None = None,
+    num_batch_dims: int = 0,
+    rule: str = "",
+) -> Any:
+    frontend = ir.DictAttr.get({"num_batch_dims": ir.StringAttr.get(str(num_batch_dims))})
+    extra = {"mhlo.frontend_attributes": frontend}
+    if rule:
+        extra["sdy.sharding_rule"] = ir.Attribute.parse(rule)
+    return jax.ffi.ffi_lowering(
+        target,
+        operand_layouts=layouts and layouts[: len(operands)],
+        result_layouts=layouts and layouts[len(operands) :],
+        extra_attributes=extra,
+    )(ctx, *operands, **{name: np.array(value, np.int64)[()] for name, value in attributes})
+
+
+mlir.register_lowering(_call_p, _lower_call)
+
+
+def with_scratch(name: str, signature: Signature) -> Signature:
+    """Scratch memory is extra results, because a handler that CUDA graphs can capture may not allocate."""
+    needs = []
+    for formula, arguments, _ in signature.scratch:
+        if any(jax.export.is_symbolic_dim(a) for a in arguments):
+            raise ValueError(f"{name}: on CUDA only batch sizes may be symbolic; got the sizes {arguments}")
+        needs.append(formula(*arguments))
+    if not any(needs):
+        return signature
+    results, sizes = list(signature.results), dict(signature.sizes)
+    for i, (need, scratch) in enumerate(zip(needs, signature.scratch)):
+        owner = signature.batch if scratch.operand is None else signature.operands[scratch.operand]
+        results.append(((*(n for n in owner if isinstance(n, int)), f"scratch{i}"), np.uint8))
+        sizes[f"scratch{i}"] = max(need, 1)
+    return Signature(signature.operands, results, signature.attributes, sizes)
+
+
+class _BatchFirst(NamedTuple):
+    """A buffer whose batch dimensions are moved to the front."""
+
+    original: Labels
+    labels: Labels
+    shape: tuple[Dim, ...]
+
+    @classmethod
+    def of(cls, original: Labels, signature: Signature, devices: int) -> "_BatchFirst":
+        # The partitioner replicates a buffer that has only batch dimensions, so that gets one more, of size 1.
+        labels = (*signature.batch, *([n for n in original if isinstance(n, str)] or [_UNIT]))
+        shape = (
+            size if label in original else min(_static(size, devices), devices)
+            for label, size in zip(labels, signature.shape(labels))
+        )
+        return cls(original, labels, tuple(shape))
+
+    @property
+    def positions(self) -> list[int]:
+        return [self.labels.index(label) for label in self.original if label is not None]
+
+    def layout(self) -> tuple[int, ...]:
+        """Minor to major. The copies are the most major, so that the handler can just read the first."""
+        added = [d for d, label in enumerate(self.labels) if label not in self.original]
+        copies, unit = (added[:-1], added[-1:]) if self.labels[-1] == _UNIT else (added, [])
+        return tuple(reversed(copies + self.positions + unit))
+
+    def axes(self) -> list[int]:
+        return [len(self.original), *(-1 if n is None else self.labels.index(n) for n in self.original)]
+
+    def move(self, x: Array) -> Array:
+        x = lax.squeeze(x, [d for d, label in enumerate(self.original) if label is None])
+        x = lax.transpose(x, np.argsort(self.positions).tolist())
+        return lax.broadcast_in_dim(x, self.shape, sorted(self.positions))
+
+    def move_back(self, x: Array) -> Array:
+        x = x[tuple(slice(None) if label in self.original else 0 for label in self.labels)]
+        return lax.transpose(x, np.argsort(np.argsort(self.positions)).tolist())
+
+
+def _static(size: Dim, stand_in: int) -> int:
+    return stand_in if jax.export.is_symbolic_dim(size) else size
+
+
+def _sharding_rule(signature: Signature, buffers: Sequence[_BatchFirst], devices: int) -> str:
+    labels = dict.fromkeys(label for buffer in buffers for label in buffer.labels)
+    factors = {n: chr(ord("i") + i) if i < 18 else f"z_{i - 17}" for i, n in enumerate(labels)}
+    arrays = [f"[{', '.join(factors[n] for n in buffer.labels)}]" for buffer in buffers]
+    split = len(signature.operands)
+    sizes = ", ".join(f"{factor}={_static(signature.sizes[n], devices)}" for n, factor in factors.items())
+    whole = ", ".join(factor for n, factor in factors.items() if isinstance(n, str))
+    return (
+        f"#sdy.op_sharding_rule<({', '.join(arrays[:split])})->({', '.join(arrays[split:])}) "
+        f"{{{sizes}}} need_replication={{{whole}}}, custom>"
+    )
+
+
+def partitioned_devices(ctx: mlir.LoweringRuleContext) -> int:
+    """Over how many devices XLA may still split this op."""
+    context = ctx.module_context.axis_context
+    if isinstance(context, mlir.SPMDAxisContext):
+        return int(np.prod([n for axis, n in context.mesh.shape.items() if axis not in context.manual_axes]))
+    return context.num_devices
+
+
+def call(target: str, signature: Signature, operands: Sequence[Array], devices: int) -> list[Array]:
+    placement = Placement(signature, [jax.typeof(x) for x in operands])
+    attributes = tuple(signature.attributes.items())
+    if devices == 1 or not signature.batch:
+        return _call_p.bind(
+            *operands, target=target, results=tuple(placement.results()), attributes=attributes
+        )
+
+    signature = dataclasses.replace(signature, sizes={**signature.sizes, _UNIT: 1})
+    inputs = [_BatchFirst.of(labels, signature, devices) for labels in signature.operands]
+    outputs = [_BatchFirst.of(labels, signature, devices) for labels, _ in signature.results]
+
+    def result_aval(buffer: _BatchFirst, dtype: DTypeLike) -> Any:
+        own = tuple(label if label in buffer.original else None for label in buffer.labels)
+        return placement.aval(own, dtype, buffer.shape)
+
+    results = _call_p.bind(
+        *(buffer.move(x) for buffer, x in zip(inputs, operands)),
+        target=target,
+        results=tuple(result_aval(b, dtype) for b, (_, dtype) in zip(outputs, signature.results)),
+        attributes=(*attributes, ("axes", tuple(a for b in inputs + outputs for a in b.axes()))),
+        layouts=tuple(buffer.layout() for buffer in inputs + outputs),
+        num_batch_dims=len(signature.batch),
+        rule=_sharding_rule(signature, inputs + outputs, devices),
+    )
+    return [buffer.move_back(x) for buffer, x in zip(outputs, results)]

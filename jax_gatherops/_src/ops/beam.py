@@ -1,0 +1,203 @@
+"""gather_tree and beam_search_decode."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.interpreters import ad
+
+from jax_gatherops._src import native, oracle
+from jax_gatherops._src.arguments import Checks, Data, Integers
+from jax_gatherops._src.derivatives import define_constant, is_zero, no_tangents
+from jax_gatherops._src.ops.gather import take_last
+from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.signature import Labels, Scratch, Signature, word
+
+_STEPS: Labels = ("step", 0, "beam")
+
+
+class Hypotheses(NamedTuple):
+    ids: Array
+    scores: Array
+    lengths: Array
+
+
+def _gather_tree(
+    ids: Array, parents: Array, *optional: Array, lengths: bool, slots: bool, pad: bytes
+) -> Signature:
+    steps, _, beams = ids.shape
+    paths = optional[-1].shape[1] if slots else beams
+    return Signature(
+        [_STEPS, _STEPS, *((0, "path")[: a.ndim] for a in optional)],
+        [(("step", 0, "path"), ids.dtype)],
+        {"lengths": lengths, "slots": slots, "pad": word(pad)},
+        {"path": paths},
+        [Scratch(native.sizes.gather_tree_scratch, (steps, beams, paths))],
+    )
+
+
+def _beam_decode(
+    ids: Array, parents: Array, scores: Array, *num_steps: Array, end: bytes, pad: bytes, origins: bool
+) -> Signature:
+    tokens: Labels = (0, "beam", "step")
+    results: list[Any] = [(tokens, ids.dtype), (tokens, scores.dtype), (tokens[:2], np.int32)]
+    return Signature(
+        [_STEPS] * 3 + [()] * len(num_steps),
+        results + [(tokens, np.int32)] * origins,
+        {"num_steps": len(num_steps), "origins": origins, "end": word(end), "pad": word(pad)},
+        scratch=[Scratch(native.sizes.beam_decode_scratch, (ids.shape[0], ids.shape[2]))],
+    )
+
+
+GATHER_TREE = Op("gatherops_gather_tree_v1", "gather_tree", _gather_tree, oracle.gather_tree)
+# With `origins`, a fourth result says where each score came from, as step * K + slot.
+BEAM_DECODE = Op("gatherops_beam_decode_v1", "beam_search_decode", _beam_decode, oracle.beam_decode)
+
+
+def _decode_jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, origins: bool, **params: Any
+) -> tuple[Any, Any]:
+    if is_zero(tangents[2]):
+        results = BEAM_DECODE.bind(*primals, origins=origins, **params)
+        return results, no_tangents(results)
+    steps, _, beams = primals[0].shape[-3:]
+    Checks("beam_search_decode").indexable("for a derivative, T * K", steps * beams)
+    results = BEAM_DECODE.bind(*primals, origins=True, **params)
+    rows, sites = (
+        a.reshape(*a.shape[:-2], steps * beams) for a in (jnp.swapaxes(tangents[2], -3, -2), results[3])
+    )
+    moved = no_tangents(results)
+    moved[1] = take_last(rows, sites, vmap_rank=params["vmap_rank"], unique=False).reshape(results[1].shape)
+    return results[: 3 + origins], moved[: 3 + origins]
+
+
+define_constant(GATHER_TREE)
+ad.primitive_jvps[BEAM_DECODE.primitive] = _decode_jvp
+
+
+def _trellis(check: Checks, name: str, ids: Data, parents: Data) -> tuple[Any, Integers]:
+    ids, parents = check.integers(name, ids), check.integers("parents", parents)
+    check.shape(ids.ndim == 3, name, ids, "[T, B, K]")
+    check.shape(parents.shape == ids.shape, "parents", parents, f"that of {name}, {ids.shape}")
+    check.indexable(name, ids.shape[0])
+    check.indexable(name, ids.shape[2])
+    tokens = ids.astype(jax.dtypes.canonicalize_dtype(ids.dtype)) if isinstance(ids, np.ndarray) else ids
+    if tokens.dtype != ids.dtype and (tokens != ids).any():
+        raise ValueError(check.message(name, f"holds {ids[tokens != ids][0]}", "32 bits, or jax_enable_x64"))
+    return tokens, check.saturated("parents", parents)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 5), inline=True)
+def _compute_tree(
+    run: Run, ids: Array, parents: Array, lengths: Array | None, slots: Array | None, pad: bytes
+) -> Array:
+    optional = [a for a in (lengths, slots) if a is not None]
+    return run(
+        GATHER_TREE, ids, parents, *optional, lengths=lengths is not None, slots=slots is not None, pad=pad
+    )[0]
+
+
+def checked_gather_tree(
+    run: Run, ids: Data, parents: Data, lengths: Data | None, slots: Data | None, pad_id: int
+) -> Array:
+    check = Checks("gather_tree")
+    tokens, parents = _trellis(check, "ids", ids, parents)
+    _, sources, paths = tokens.shape
+    if slots is not None:
+        slots = check.saturated("slots", check.integers("slots", slots))
+        check.shape(slots.ndim == 2 and slots.shape[0] == sources, "slots", slots, f"[B, R], B = {sources}")
+        paths = slots.shape[1]
+        check.indexable("slots", paths)
+    if lengths is not None:
+        lengths = check.saturated("lengths", check.integers("lengths", lengths))
+        shapes = (), (sources,), (sources, paths)
+        check.shape(lengths.shape in shapes, "lengths", lengths, "one of " + ", ".join(map(str, shapes)))
+    pad = check.element("pad_id", check.static_int("pad_id", pad_id), tokens)
+    return _compute_tree(run, tokens, parents, lengths, slots, pad)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)
+def _compute_decode(run: Run, operands: list[Array], end: bytes, pad: bytes) -> Hypotheses:
+    return Hypotheses(*run(BEAM_DECODE, *operands, end=end, pad=pad, origins=False))
+
+
+def checked_beam_search_decode(
+    run: Run,
+    step_ids: Data,
+    parents: Data,
+    step_scores: Data,
+    end_id: int,
+    num_steps: Data | None,
+    pad_id: int | None,
+) -> Hypotheses:
+    check = Checks("beam_search_decode")
+    tokens, parents = _trellis(check, "step_ids", step_ids, parents)
+    scores = check.sortable("step_scores", step_scores)
+    check.shape(scores.shape == tokens.shape, "step_scores", scores, f"that of step_ids, {tokens.shape}")
+    operands = [tokens, parents, scores]
+    if num_steps is not None:
+        num_steps = check.saturated("num_steps", check.integers("num_steps", num_steps))
+        check.shape(num_steps.ndim == 0, "num_steps", num_steps, "a scalar")
+        operands.append(num_steps)
+    end = check.element("end_id", check.static_int("end_id", end_id), tokens)
+    pad = end if pad_id is None else check.element("pad_id", check.static_int("pad_id", pad_id), tokens)
+    return _compute_decode(run, operands, end, pad)
+
+
+def gather_tree(
+    ids: Data, parents: Data, *, lengths: Data | None = None, slots: Data | None = None, pad_id: int = 0
+) -> Array:
+    """Follows the parents of a beam search back, and returns the ids along each path.
+
+    Args:
+      ids: integers ``[T, B, K]``.
+      parents: integers ``[T, B, K]``, each a slot of the step before. Those of step 0 are ignored.
+      lengths: a scalar, ``[B]`` or ``[B, R]``: a path ends at step ``lengths - 1``. Clamped to ``[0, T]``.
+      slots: ``[B, R]``, the slot in which each path ends; by default every slot.
+      pad_id: for the steps from ``lengths`` on, and those behind a slot or parent outside ``[0, K)``.
+
+    Returns:
+      ``[T, B, R]``.
+
+    >>> go.gather_tree([[[1, 2]], [[3, 4]]], [[[0, 0]], [[1, 0]]])[:, 0].T
+    Array([[2, 3],
+           [1, 4]], dtype=int32)
+    """
+    return checked_gather_tree(Op.bind, ids, parents, lengths, slots, pad_id)
+
+
+def beam_search_decode(
+    step_ids: Data,
+    parents: Data,
+    step_scores: Data,
+    *,
+    end_id: int,
+    num_steps: Data | None = None,
+    pad_id: int | None = None,
+) -> Hypotheses:
+    """Turns the steps of a beam search into hypotheses, best first.
+
+    A slot is live when its parent lies in ``[0, K)``. Each live slot of a source's last step that has one ends a
+    hypothesis, unless its path meets a slot that is not live. Every ``end_id`` before the last token is dropped.
+    Hypotheses are ordered by last score, highest first; rows without one come last, with length 0.
+
+    Args:
+      step_ids, parents: integers ``[T, B, K]``.
+      step_scores: floats or integers ``[T, B, K]``.
+      end_id: an integer that is not traced.
+      num_steps: a scalar, which may be traced: only that many steps count.
+      pad_id: pads the ids; ``end_id`` by default.
+
+    Returns:
+      ``(ids, scores, lengths)``: ``[B, K, T]``, ``[B, K, T]`` padded with 0, and int32 ``[B, K]``.
+
+    >>> ids, parents = [[[5, 0]], [[6, 0]]], [[[0, 0]], [[0, 1]]]
+    >>> best = go.beam_search_decode(ids, parents, [[[-1.0, -2.0]], [[-3.0, -2.0]]], end_id=0, pad_id=-1)
+    >>> print(best.ids[0].tolist(), best.lengths[0])
+    [[0, -1], [5, 6]] [1 2]
+    """
+    return checked_beam_search_decode(Op.bind, step_ids, parents, step_scores, end_id, num_steps, pad_id)

@@ -1,0 +1,125 @@
+"""gather_idx, and the gather and scatters that the derivatives of other ops are built from."""
+
+import functools
+from typing import Any
+
+import jax
+from jax import Array
+from jax.core import ShapedArray
+
+from jax_gatherops._src import oracle
+from jax_gatherops._src.arguments import Checks, Data, through_keys
+from jax_gatherops._src.derivatives import bind_sum, define_linear
+from jax_gatherops._src.integers import clamp
+from jax_gatherops._src.ops.group_by import GROUP_BY
+from jax_gatherops._src.ops.repeat import SEGMENT_SUM
+from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.signature import Dim, Labels, Signature, around, fill_attributes
+
+# The kernel of SCATTER_SUM reads all ids for each row that it writes. More than these are grouped first.
+_MAX_SCANNED_IDS = 256
+
+
+def _labels(ids: Array, axis: int, rank: int) -> tuple[Labels, Labels, Labels]:
+    """Of the table, the ids ``[*batch]`` or ``[*batch, count]``, and what they pick."""
+    count = ("id",) * (ids.ndim - axis)
+    return around(axis, rank, "indexed"), around(axis, axis, *count), around(axis, rank, *count)
+
+
+def _gather(
+    x: Array, ids: Array, *, axis: int, clip: bool, fill: bytes = b"", unique: bool = False
+) -> Signature:
+    table, id_labels, picked = _labels(ids, axis, x.ndim - 1)
+    return Signature(
+        [table, id_labels], [(picked, x.dtype)], {"axis": axis, "clip": clip, **fill_attributes(fill)}
+    )
+
+
+def _scatter(updates: Array, ids: Array, *, axis: int, clip: bool, limit: Dim) -> Signature:
+    table, id_labels, picked = _labels(ids, axis, updates.ndim - (ids.ndim - axis))
+    return Signature(
+        [picked, id_labels], [(table, updates.dtype)], {"axis": axis, "clip": clip}, {"indexed": limit}
+    )
+
+
+# `unique` is the promise that no row is picked twice, and SCATTER relies on it.
+GATHER = Op("gatherops_gather_v1", "gather_idx", _gather, oracle.gather)
+SCATTER = Op("gatherops_scatter_v1", "gather_idx", _scatter, oracle.scatter)
+SCATTER_SUM = Op("gatherops_scatter_sum_v1", "gather_idx", _scatter, oracle.scatter)
+
+
+def _transpose_gather(
+    cotangent: Array,
+    x: ShapedArray,
+    ids: Array,
+    *,
+    vmap_rank: int,
+    axis: int,
+    clip: bool,
+    unique: bool,
+    fill: bytes,
+) -> Array:
+    rank = vmap_rank + axis
+    limit, count = x.shape[rank], ids.shape[rank] if ids.ndim > rank else 1
+    params: dict[str, Any] = {"vmap_rank": vmap_rank, "axis": axis, "clip": clip}
+    if unique or count == 1:
+        return SCATTER.bind(cotangent, ids, limit=limit, **params)[0]
+    if jax.export.is_symbolic_dim(count) or count <= _MAX_SCANNED_IDS or limit == 0:
+        return bind_sum(SCATTER_SUM, cotangent, ids, limit=limit, **params)
+    order, _, sizes = GROUP_BY.bind(clamp(ids, limit - 1) if clip else ids, num_groups=limit)
+    (grouped,) = GATHER.bind(cotangent, order, unique=True, fill=b"", **params)
+    return bind_sum(SEGMENT_SUM, grouped, sizes, vmap_rank=rank, axis=0)
+
+
+def _transpose_scatter(
+    unique: bool, cotangent: Array, x: ShapedArray, ids: Array, limit: Dim, **params: Any
+) -> Array:
+    return GATHER.bind(cotangent, ids, unique=unique, fill=b"", **params)[0]
+
+
+define_linear(GATHER, _transpose_gather)
+define_linear(SCATTER, functools.partial(_transpose_scatter, True))
+define_linear(SCATTER_SUM, functools.partial(_transpose_scatter, False))
+
+
+def take_last(x: Array, positions: Array, *, vmap_rank: int, unique: bool) -> Array:
+    """``take_along_axis`` on the last axis, with zero for a position out of range."""
+    axis = x.ndim - 1 - vmap_rank
+    return GATHER.bind(x, positions, vmap_rank=vmap_rank, axis=axis, clip=False, fill=b"", unique=unique)[0]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3, 4), inline=True)
+def _compute(run: Run, x: Array, ids: Array, clip: bool, fill: bytes) -> Array:
+    return through_keys(lambda x: run(GATHER, x, ids, axis=1, clip=clip, fill=fill, unique=False)[0], x)
+
+
+def checked_gather_idx(run: Run, x: Data, ids: Data, mode: str | None, fill_value: Any) -> Array:
+    check = Checks("gather_idx")
+    x, ids = check.copyable("x", x), check.integers("ids", ids)
+    check.shape(x.ndim >= 2, "x", x, "[B, S, ...]")
+    check.shape(
+        ids.ndim in (1, 2) and ids.shape[0] == x.shape[0], "ids", ids, f"[B] or [B, M], B = {x.shape[0]}"
+    )
+    ids = check.picks(ids, x.shape[1], mode, lowest=-1)
+    fill = check.element("fill_value", fill_value, x) if mode == "fill" else b""
+    return _compute(run, x, ids, mode != "fill", fill)
+
+
+def gather_idx(x: Data, ids: Data, *, mode: str | None = None, fill_value: Any = 0) -> Array:
+    """Picks rows from each entry of a batch: ``out[b] = x[b, ids[b]]``.
+
+    Args:
+      x: ``[B, S, ...]``.
+      ids: integers ``[B]``, or ``[B, M]`` for ``out[b, m] = x[b, ids[b, m]]``. An id of -1 picks row 0, unless
+        ``mode="fill"``.
+      mode: for ids out of range. ``None`` raises ``IndexError`` on concrete ids and clamps traced ones;
+        ``"clip"`` clamps; ``"fill"`` gives ``fill_value``; ``"raise"`` checks traced ids through checkify.
+      fill_value: a number that is not traced.
+
+    Returns:
+      ``[B, ...]`` or ``[B, M, ...]``.
+
+    >>> go.gather_idx([[10, 11, 12], [20, 21, 22]], [2, 0])
+    Array([12, 20], dtype=int32)
+    """
+    return checked_gather_idx(Op.bind, x, ids, mode, fill_value)

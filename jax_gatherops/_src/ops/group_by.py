@@ -1,0 +1,66 @@
+"""group_by."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jax_gatherops._src import native, oracle
+from jax_gatherops._src.arguments import Checks, Data
+from jax_gatherops._src.derivatives import define_constant
+from jax_gatherops._src.integers import INT32_MAX
+from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.signature import Scratch, Signature
+
+
+class Groups(NamedTuple):
+    order: Array
+    inverse: Array
+    sizes: Array
+
+
+def _group_by(ids: Array, *, num_groups: int) -> Signature:
+    rows = range(ids.ndim - 1)
+    results = [((*rows, label), np.int32) for label in ("last", "last", "group")]
+    scratch = Scratch(native.sizes.group_by_scratch, (ids.shape[-1], num_groups))
+    return Signature([(*rows, "last")], results, {}, {"group": num_groups}, [scratch])
+
+
+GROUP_BY = Op("gatherops_group_by_v1", "group_by", _group_by, oracle.group_by)
+define_constant(GROUP_BY)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2), inline=True)
+def _compute(run: Run, ids: Array, num_groups: int) -> Groups:
+    return Groups(*run(GROUP_BY, ids, num_groups=num_groups))
+
+
+def checked_group_by(run: Run, ids: Data, num_groups: int) -> Groups:
+    check = Checks("group_by")
+    ids = check.integers("ids", ids)
+    check.shape(ids.ndim >= 1, "ids", ids, "[..., N]")
+    check.indexable("ids", ids.shape[-1])
+    return _compute(
+        run, check.saturated("ids", ids), check.static_int("num_groups", num_groups, 0, INT32_MAX)
+    )
+
+
+def group_by(ids: Data, num_groups: int) -> Groups:
+    """Brings equal ids together along the last axis, as routing to experts needs.
+
+    Args:
+      ids: integers ``[..., N]``. Those outside ``[0, num_groups)`` are padding: they come last, in input order,
+        and are not counted.
+      num_groups: an integer that is not traced.
+
+    Returns:
+      ``(order, inverse, sizes)``, all int32: the stable argsort ``[..., N]``, its inverse permutation, and the
+      count of each id ``[..., num_groups]``.
+
+    >>> order, inverse, sizes = go.group_by([2, 0, -1, 2], 3)
+    >>> print(order, inverse, sizes)
+    [1 0 3 2] [1 0 3 2] [1 0 2]
+    """
+    return checked_group_by(Op.bind, ids, num_groups)

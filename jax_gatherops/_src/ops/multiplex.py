@@ -1,0 +1,156 @@
+"""multiplex, and demultiplex as its transpose."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import ShapedArray
+from jax.interpreters import ad
+
+from jax_gatherops._src import oracle
+from jax_gatherops._src.arguments import Checks, Data, through_keys
+from jax_gatherops._src.derivatives import define_linear, is_zero, no_tangents, sum_shared
+from jax_gatherops._src.integers import clamp, in_range
+from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.sharding import explicit_sharding
+from jax_gatherops._src.signature import Dim, Labels, Signature, fill_attributes
+
+
+def _labels(ids: Array, rows: Dim, rank: int, stacked: bool) -> tuple[Labels, Labels, Labels]:
+    """Of an input, the ids and the result. With fewer ids than rows, their shards would not line up."""
+    row, picked_row = (0, 0) if ids.shape[0] == rows else ("row", "id")
+    return ("input",) * stacked + (row, *range(1, rank)), (picked_row,), (picked_row, *range(1, rank))
+
+
+def _multiplex(*operands: Array, stacked: bool, clip: bool, fill: bytes) -> Signature:
+    x, ids = operands[0], operands[-1]
+    inputs, id_labels, picked = _labels(ids, x.shape[stacked], x.ndim - stacked, stacked)
+    attributes = {"stacked": stacked, "clip": clip, **fill_attributes(fill)}
+    return Signature([inputs] * (len(operands) - 1) + [id_labels], [(picked, x.dtype)], attributes)
+
+
+def _demultiplex(
+    updates: Array, ids: Array, *, stacked: bool, clip: bool, count: Dim, rows: Dim
+) -> Signature:
+    inputs, id_labels, picked = _labels(ids, rows, updates.ndim, stacked)
+    results = [(inputs, updates.dtype)] * (1 if stacked else count)
+    return Signature(
+        [picked, id_labels], results, {"stacked": stacked, "clip": clip}, {"input": count, "row": rows}
+    )
+
+
+MULTIPLEX = Op("gatherops_multiplex_v1", "multiplex", _multiplex, oracle.multiplex)
+DEMULTIPLEX = Op("gatherops_demultiplex_v1", "multiplex", _demultiplex, oracle.demultiplex)
+
+
+def _among(ids: Array, present: Sequence[bool], clip: bool) -> tuple[Array, bool]:
+    """Ids and ``clip`` for only the inputs that are present, so that zeros need not stand in for the rest."""
+    if all(present):
+        return ids, clip
+    renumbered = np.where(present, np.cumsum(present) - 1, -1).astype(np.int32)
+    ids_present = (
+        jnp.asarray(renumbered).at[clamp(ids, len(present) - 1)].get(out_sharding=explicit_sharding(ids))
+    )
+    return ids_present if clip else jnp.where(in_range(ids, len(present)), ids_present, -1), False
+
+
+def _pick_tangents(tangents: Sequence[Any], ids: Array, clip: bool, **params: Any) -> list[Array]:
+    ids, clip = _among(ids, [not is_zero(t) for t in tangents], clip)
+    return MULTIPLEX.bind(*(t for t in tangents if not is_zero(t)), ids, clip=clip, fill=b"", **params)
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, fill: bytes, **params: Any) -> tuple[Any, Any]:
+    results = MULTIPLEX.bind(*primals, fill=fill, **params)
+    if all(map(is_zero, tangents)):
+        return results, no_tangents(results)
+    return results, _pick_tangents(tangents[:-1], primals[-1], **params)
+
+
+def _transpose(
+    cotangents: Sequence[Any], *operands: Any, vmap_rank: int, stacked: bool, clip: bool, fill: bytes
+) -> list[Any]:
+    if is_zero(cotangents[0]):
+        return [None] * len(operands)
+    linear = [ad.is_undefined_primal(x) for x in operands]
+    ids, clip = _among(operands[-1], linear[:-1], clip)
+    shape = operands[linear.index(True)].aval.shape[vmap_rank:]
+    count, rows = shape[0] if stacked else sum(linear), shape[stacked]
+    params: dict[str, Any] = {
+        "vmap_rank": vmap_rank,
+        "stacked": stacked,
+        "clip": clip,
+        "count": count,
+        "rows": rows,
+    }
+    parts = iter(DEMULTIPLEX.bind(cotangents[0], ids, **params))
+    return [sum_shared(next(parts), x.aval) if is_linear else None for x, is_linear in zip(operands, linear)]
+
+
+def _transpose_demultiplex(
+    cotangents: Sequence[Any], updates: ShapedArray, ids: Array, count: Dim, rows: Dim, **params: Any
+) -> Array:
+    return _pick_tangents(cotangents, ids, **params)[0]
+
+
+ad.primitive_jvps[MULTIPLEX.primitive] = _jvp
+ad.primitive_transposes[MULTIPLEX.primitive] = _transpose
+define_linear(DEMULTIPLEX, _transpose_demultiplex, many_results=True)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3, 4, 5), inline=True)
+def _compute(run: Run, inputs: list[Array], ids: Array, stacked: bool, clip: bool, fill: bytes) -> Array:
+    flat = ids if ids.ndim == 1 else ids[:, 0]
+    return through_keys(
+        lambda *xs: run(MULTIPLEX, *xs, flat, stacked=stacked, clip=clip, fill=fill)[0], *inputs
+    )
+
+
+def checked_multiplex(run: Run, inputs: Data, ids: Data, mode: str | None, fill_value: Any) -> Array:
+    check = Checks("multiplex")
+    if isinstance(inputs, Sequence):
+        stacked, arrays = False, [check.copyable(f"inputs[{i}]", x) for i, x in enumerate(inputs)]
+        if not arrays:
+            raise ValueError(check.message("inputs", "is empty", "at least one array"))
+        first, count = arrays[0], len(arrays)
+        check.shape(first.ndim >= 1, "inputs[0]", first, "[N, ...]")
+        for i, x in enumerate(arrays):
+            check.shape(x.shape == first.shape, f"inputs[{i}]", x, f"that of inputs[0], {first.shape}")
+            if x.dtype != first.dtype:
+                raise TypeError(
+                    check.message(f"inputs[{i}]", f"has dtype {x.dtype}", f"{first.dtype} as inputs[0]")
+                )
+    else:
+        first = check.copyable("inputs", inputs)
+        check.shape(first.ndim >= 2 and first.shape[0] != 0, "inputs", first, "[M, N, ...] with M >= 1")
+        stacked, arrays, count = True, [first], first.shape[0]
+
+    ids, rows = check.integers("ids", ids), first.shape[stacked]
+    fits = ids.ndim >= 1 and ids.shape[1:] in ((), (1,)) and ids.shape[0] <= rows
+    check.shape(fits, "ids", ids, f"[R] or [R, 1], with R <= {rows}")
+    ids = check.picks(ids, count, mode)
+    fill = check.element("fill_value", fill_value, first) if mode == "fill" else b""
+    return _compute(run, arrays, ids, stacked, mode != "fill", fill)
+
+
+def multiplex(inputs: Data, ids: Data, *, mode: str | None = None, fill_value: Any = 0) -> Array:
+    """Takes each row from the input that its id names: ``out[i] = inputs[ids[i]][i]``.
+
+    Only the picked rows are read.
+
+    Args:
+      inputs: a sequence of M >= 1 arrays ``[N, ...]`` of one shape and dtype, or one array ``[M, N, ...]``.
+      ids: integers ``[R]`` or ``[R, 1]``, with R <= N.
+      mode: for ids out of range, as in :func:`gather_idx`; -1 is out of range.
+      fill_value: a number that is not traced.
+
+    Returns:
+      ``[R, ...]``.
+
+    >>> go.multiplex([jnp.array([1, 2, 3]), jnp.array([10, 20, 30])], [1, 0, 1])
+    Array([10,  2, 30], dtype=int32)
+    """
+    return checked_multiplex(Op.bind, inputs, ids, mode, fill_value)

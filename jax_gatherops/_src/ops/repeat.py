@@ -1,0 +1,185 @@
+"""repeat_interleave, and the sums that are its transposes."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import ShapedArray
+from jax.experimental import checkify
+
+from jax_gatherops._src import native, oracle
+from jax_gatherops._src.arguments import Checks, Data, on_host, through_keys
+from jax_gatherops._src.derivatives import bind_sum, define_linear
+from jax_gatherops._src.integers import saturating_cumsum
+from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.sharding import explicit_sharding
+from jax_gatherops._src.signature import Dim, Scratch, Signature, around, fill_attributes
+
+
+def _partial_sums(x: Array, axis: int) -> Scratch:
+    floats = 2 if x.dtype.kind == "c" else 1
+    return Scratch(
+        lambda length: floats * native.sizes.partial_sum_scratch(length, x.dtype.itemsize // floats),
+        (x.shape[axis],),
+    )
+
+
+def _repeat(x: Array, *, axis: int, times: Dim) -> Signature:
+    results = [(around(axis, x.ndim, "copy"), x.dtype)]
+    return Signature([around(axis, x.ndim)], results, {"axis": axis}, {"copy": times})
+
+
+def _repeat_sum(x: Array, *, axis: int) -> Signature:
+    results = [(around(axis, x.ndim - 1), x.dtype)]
+    return Signature(
+        [around(axis, x.ndim - 1, "copy")], results, {"axis": axis}, {}, [_partial_sums(x, axis)]
+    )
+
+
+def _ragged_repeat(x: Array, counts: Array, *, axis: int, total: Dim, fill: bytes) -> Signature:
+    return Signature(
+        [around(axis, x.ndim - 1, "repeated"), ("repeated",)],
+        [(around(axis, x.ndim - 1, "output"), x.dtype)],
+        {"axis": axis, **fill_attributes(fill)},
+        {"output": total},
+        [Scratch(native.sizes.counts_scratch, (counts.size, total), operand=1)],
+    )
+
+
+def _segment_sum(x: Array, counts: Array, *, axis: int) -> Signature:
+    return Signature(
+        [around(axis, x.ndim - 1, "output"), ("repeated",)],
+        [(around(axis, x.ndim - 1, "repeated"), x.dtype)],
+        {"axis": axis},
+        {},
+        [
+            Scratch(native.sizes.counts_scratch, (counts.size, x.shape[axis]), operand=1),
+            _partial_sums(x, axis),
+        ],
+    )
+
+
+# REPEAT inserts the copies as a new axis. Merging it into the repeated one is a reshape, which stays sharded.
+REPEAT = Op("gatherops_repeat_v1", "repeat_interleave", _repeat, oracle.repeat)
+REPEAT_SUM = Op("gatherops_repeat_sum_v1", "repeat_interleave", _repeat_sum, oracle.repeat_sum)
+RAGGED_REPEAT = Op("gatherops_ragged_repeat_v1", "repeat_interleave", _ragged_repeat, oracle.ragged_repeat)
+SEGMENT_SUM = Op("gatherops_segment_sum_v1", "repeat_interleave", _segment_sum, oracle.segment_sum)
+
+
+def _length(x: ShapedArray, vmap_rank: int, axis: int) -> Dim:
+    return x.shape[vmap_rank + axis]
+
+
+define_linear(REPEAT, lambda ct, x, times, **params: bind_sum(REPEAT_SUM, ct, **params))
+define_linear(REPEAT_SUM, lambda ct, x, **params: REPEAT.bind(ct, times=_length(x, **params), **params)[0])
+define_linear(
+    RAGGED_REPEAT, lambda ct, x, counts, total, fill, **params: bind_sum(SEGMENT_SUM, ct, counts, **params)
+)
+define_linear(
+    SEGMENT_SUM,
+    lambda ct, x, counts, **params: RAGGED_REPEAT.bind(
+        ct, counts, total=_length(x, **params), fill=b"", **params
+    )[0],
+)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)
+def _compute_even(run: Run, x: Array, times: int, axis: int | None) -> Array:
+    x, along = (x.ravel(), 0) if axis is None else (x, axis)
+    if times == 1:
+        return x
+    copies = through_keys(lambda x: run(REPEAT, x, axis=along + 1, times=times)[0], x)
+    shape = (*x.shape[:along], x.shape[along] * times, *x.shape[along + 1 :])
+    return copies.reshape(shape, out_sharding=explicit_sharding(x))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3, 4, 5), inline=True)
+def _compute_ragged(run: Run, x: Array, counts: Array, axis: int | None, total: Dim, fill: bytes) -> Array:
+    x, along = (x.ravel(), 0) if axis is None else (x, axis)
+    counts = jnp.broadcast_to(counts, x.shape[along : along + 1])
+    return through_keys(lambda x: run(RAGGED_REPEAT, x, counts, axis=along, total=total, fill=fill)[0], x)
+
+
+def _concrete_total(check: Checks, counts: np.ndarray, slices: Dim) -> Dim:
+    if counts.min(initial=0) < 0:
+        position = int(np.argmax(counts < 0))
+        raise ValueError(
+            check.message(f"repeats[{position}]", f"is {counts.flat[position]}", "no negative count")
+        )
+    if counts.size == 1:
+        return counts.item() * slices
+    may_wrap = int(counts.max(initial=0)) * counts.size >= 2**63
+    return sum(counts.tolist()) if may_wrap else int(counts.sum(dtype=np.int64))
+
+
+def _check_traced_total(check: Checks, counts: Array, slices: Dim, output_size: int) -> None:
+    checkify.check(
+        (counts >= 0).all(), check.message("repeats", "holds {}", "no negative count"), counts.min(initial=0)
+    )
+    totals = saturating_cumsum(jnp.broadcast_to(counts, (slices,)), output_size + 1)
+    message = check.message("repeats", "has another total", f"output_size, {output_size}")
+    checkify.check(totals.max(initial=0) == jnp.asarray(output_size, totals.dtype), message)
+
+
+def checked_repeat_interleave(
+    run: Run, x: Data, repeats: Data, axis: int | None, output_size: int | None, mode: str, fill_value: Any
+) -> Array:
+    check = Checks("repeat_interleave")
+    x, counts = check.copyable("x", x), check.integers("repeats", repeats)
+    axis = None if axis is None else check.axis(axis, x)
+    slices = x.size if axis is None else x.shape[axis]
+    check.shape(
+        counts.shape in ((), (1,), (slices,)), "repeats", counts, f"one count, or {slices} in one axis"
+    )
+    check.option("mode", mode, ("fill", "raise"))
+    fill = check.element("fill_value", fill_value, x)
+
+    host = on_host(counts)
+    total = None if host is None else _concrete_total(check, host, slices)
+    if output_size is None and total is None:
+        raise ValueError(check.message("repeats", "is traced", "output_size with it, as the result's length"))
+    if output_size is None:
+        size = check.static_int("the total of repeats", total, 0, 2**62)
+    else:
+        size = check.static_int("output_size", output_size, 0, 2**62)
+    if mode == "raise" and total is None:
+        _check_traced_total(check, jnp.asarray(counts), slices, size)
+    elif mode == "raise" and total != size:
+        raise ValueError(check.message("repeats", f"adds up to {total}", f"output_size, {size}"))
+
+    if host is not None and host.size == 1 and total == size:
+        return _compute_even(run, x, host.item() if slices != 0 else 0, axis)
+    return _compute_ragged(run, x, check.saturated("repeats", counts, size), axis, size, fill)
+
+
+def repeat_interleave(
+    x: Data,
+    repeats: Data,
+    axis: int | None = None,
+    *,
+    output_size: int | None = None,
+    mode: str = "fill",
+    fill_value: Any = 0,
+) -> Array:
+    """Repeats each slice of ``x`` along ``axis``.
+
+    Args:
+      x: ``[..., N, ...]``.
+      repeats: one count, or integers ``[N]``. For counts that differ by example, use ``vmap``. A negative count
+        is a ``ValueError`` when concrete, and zero when traced.
+      axis: ``None`` flattens first.
+      output_size: the result's length along ``axis``, which traced counts need.
+      mode: for a total other than ``output_size``. ``"fill"`` pads or cuts off; ``"raise"`` is an error,
+        through checkify for traced counts, and also refuses negative ones.
+      fill_value: the padding, a number that is not traced.
+
+    Returns:
+      ``[..., output_size, ...]``.
+
+    >>> go.repeat_interleave([7, 8, 9], [2, 0, 1], output_size=5, fill_value=-1)
+    Array([ 7,  7,  9, -1, -1], dtype=int32)
+    """
+    return checked_repeat_interleave(Op.bind, x, repeats, axis, output_size, mode, fill_value)

@@ -1,0 +1,196 @@
+"""argsort, sort, sort_with_indices and top_k, which share one order."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.interpreters import ad
+from jax.typing import DTypeLike
+
+from jax_gatherops._src import native, oracle
+from jax_gatherops._src.arguments import Checks, Data
+from jax_gatherops._src.derivatives import is_zero, no_tangents
+from jax_gatherops._src.ops.gather import take_last
+from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.signature import Dim, Scratch, Signature, around
+
+
+class Sorted(NamedTuple):
+    values: Array
+    indices: Array
+
+
+def _sort(x: Array, *, axis: int, descending: bool, values: bool, indices: bool) -> Signature:
+    labels = around(axis, x.ndim - 1, "sorted")
+    return Signature(
+        [labels],
+        [(labels, x.dtype)] * values + [(labels, np.dtype(np.int32))] * indices,
+        {"axis": axis, "descending": descending, "values": values, "indices": indices},
+        scratch=[Scratch(native.sizes.sort_scratch, (x.shape[axis], x.dtype.itemsize, values, indices))],
+    )
+
+
+def _top_k(x: Array, *, k: Dim, largest: bool) -> Signature:
+    rows = range(x.ndim - 1)
+    results = [((*rows, "k"), dtype) for dtype in (x.dtype, np.int32)]
+    scratch = Scratch(native.sizes.top_k_scratch, (x.shape[-1], k, x.dtype.itemsize))
+    return Signature([(*rows, "sorted")], results, {"largest": largest}, {"k": k}, [scratch])
+
+
+SORT = Op("gatherops_sort_v1", "sort", _sort, oracle.sort)
+TOP_K = Op("gatherops_top_k_v1", "top_k", _top_k, oracle.top_k)
+
+
+def _sort_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    if is_zero(tangents[0]) or not params["values"]:
+        results = SORT.bind(*primals, **params)
+        return results, no_tangents(results)
+    values, indices = SORT.bind(*primals, **{**params, "indices": True})
+    axis = params["vmap_rank"] + params["axis"]
+    tangent, order = (jnp.moveaxis(a, axis, -1) for a in (tangents[0], indices))
+    moved = jnp.moveaxis(take_last(tangent, order, vmap_rank=params["vmap_rank"], unique=True), -1, axis)
+    rest = [indices] * params["indices"]
+    return [values, *rest], [moved, *no_tangents(rest)]
+
+
+def _top_k_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    results = TOP_K.bind(*primals, **params)
+    moved = no_tangents(results)
+    if not is_zero(tangents[0]):
+        moved[0] = take_last(tangents[0], results[1], vmap_rank=params["vmap_rank"], unique=True)
+    return results, moved
+
+
+ad.primitive_jvps[SORT.primitive] = _sort_jvp
+ad.primitive_jvps[TOP_K.primitive] = _top_k_jvp
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2, 3, 4, 5), inline=True)
+def _compute_sort(
+    run: Run, x: Array, axis: int | None, descending: bool, values: bool, index_dtype: np.dtype | None
+) -> list[Array]:
+    """The values if ``values``, then the indices if they have a dtype."""
+    x = x.ravel() if axis is None else x
+    indices = index_dtype is not None
+    if x.ndim == 0:
+        return [x] * values + [jnp.zeros_like(x, index_dtype)] * indices
+    results = run(SORT, x, axis=axis or 0, descending=descending, values=values, indices=indices)
+    return [*results[:-1], results[-1].astype(index_dtype)] if indices else results
+
+
+def checked_sort(
+    run: Run, name: str, x: Data, axis: int | None, descending: bool, dtype: DTypeLike | None = None
+) -> list[Array]:
+    """``name`` is one of the three sorts, and decides which of values and indices are returned."""
+    check = Checks(name)
+    x = check.sortable("x", x)
+    check.option("descending", descending, (False, True))
+    if axis is not None:
+        axis = check.axis(axis, x) if x.ndim else check.static_int("axis", axis, -1, 0)
+    size = x.size if axis is None or x.ndim == 0 else x.shape[axis]
+    check.indexable("x", size)
+    index_dtype = None if name == "sort" else _index_dtype(check, np.int32 if dtype is None else dtype, size)
+    return _compute_sort(run, x, axis, bool(descending), name != "argsort", index_dtype)
+
+
+def _index_dtype(check: Checks, dtype: DTypeLike, size: Dim) -> np.dtype:
+    try:
+        top = jnp.iinfo(dtype).max
+    except (TypeError, ValueError):
+        raise TypeError(check.message("dtype", f"is {dtype!r}", "an integer type")) from None
+    if isinstance(size, int) and size - 1 > top:
+        raise ValueError(
+            check.message("dtype", f"is {np.dtype(dtype)}", f"one that holds the index {size - 1}")
+        )
+    return jax.dtypes.canonicalize_dtype(dtype)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2, 3, 4), inline=True)
+def _compute_top_k(run: Run, x: Array, k: Dim, axis: int, largest: bool) -> Sorted:
+    results = run(TOP_K, jnp.moveaxis(x, axis, -1), k=k, largest=largest)
+    return Sorted(*(jnp.moveaxis(a, -1, axis) for a in results))
+
+
+def checked_top_k(run: Run, x: Data, k: int, axis: int, largest: bool) -> Sorted:
+    check = Checks("top_k")
+    x = check.sortable("x", x)
+    check.option("largest", largest, (False, True))
+    if axis is None:
+        x, axis = x.ravel(), 0
+    axis = check.axis(axis, x)
+    check.indexable("x", x.shape[axis])
+    return _compute_top_k(run, x, check.static_int("k", k, 0, x.shape[axis]), axis, bool(largest))
+
+
+def argsort(
+    x: Data,
+    axis: int | None = -1,
+    *,
+    stable: bool = True,
+    descending: bool = False,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """The indices that sort ``x`` along ``axis``, in the order of :func:`sort_with_indices`.
+
+    The result has the shape of ``x``. ``stable`` changes nothing, as the sort is always stable.
+
+    >>> go.argsort([3.0, 1.0, 3.0, 2.0], descending=True)
+    Array([0, 2, 3, 1], dtype=int32)
+    """
+    return checked_sort(Op.bind, "argsort", x, axis, descending, dtype)[0]
+
+
+def sort(x: Data, axis: int | None = -1, *, stable: bool = True, descending: bool = False) -> Array:
+    """``x`` sorted along ``axis``, in the order of :func:`sort_with_indices`.
+
+    The result has the shape of ``x``. ``stable`` changes nothing, as the sort is always stable.
+
+    >>> go.sort([3.0, jnp.nan, -1.0])
+    Array([-1.,  3., nan], dtype=float32)
+    """
+    return checked_sort(Op.bind, "sort", x, axis, descending)[0]
+
+
+def sort_with_indices(
+    x: Data, axis: int | None = -1, *, descending: bool = False, dtype: DTypeLike | None = None
+) -> Sorted:
+    """Sorts ``x`` along ``axis``, and tells where each value came from.
+
+    Equal keys keep their input order in both directions. NaNs are equal and larger than everything, -0.0 equals
+    +0.0, and subnormals are ordered. Values keep their bits.
+
+    Args:
+      x: bools, integers or floats of 16 to 64 bits, of any shape.
+      axis: ``None`` flattens first.
+      descending: largest first.
+      dtype: of the indices; int32 by default.
+
+    Returns:
+      ``(values, indices)``, each shaped like ``x``.
+
+    >>> values, indices = go.sort_with_indices([30, 10, 20])
+    >>> print(values, indices)
+    [10 20 30] [1 2 0]
+    """
+    return Sorted(*checked_sort(Op.bind, "sort_with_indices", x, axis, descending, dtype))
+
+
+def top_k(x: Data, k: int, *, axis: int = -1, largest: bool = True) -> Sorted:
+    """The first ``k`` of ``sort_with_indices(x, axis, descending=largest)``, without the sort.
+
+    Args:
+      x: ``[..., n, ...]``.
+      k: from 0 to n, not traced.
+
+    Returns:
+      ``(values, indices)``, each ``[..., k, ...]``; the indices are int32.
+
+    >>> values, indices = go.top_k([3, 9, 1, 9], 3)
+    >>> print(values, indices)
+    [9 9 3] [1 3 0]
+    """
+    return checked_top_k(Op.bind, x, k, axis, largest)

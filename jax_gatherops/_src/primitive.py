@@ -1,0 +1,132 @@
+"""The one factory of primitives: abstract eval, batching and lowering, all from an op's signature.
+
+Each level of vmap puts a dimension in front of every operand, of size 1 where the operand is not mapped.
+The parameter ``vmap_rank`` counts them.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir, xla
+
+from jax_gatherops._src import custom_call, native, sharding
+from jax_gatherops._src.signature import Signature
+
+
+class Op:
+    """A primitive with a handler on CPU and CUDA.
+
+    Args:
+      target: the handler's name.
+      name: the public function to name in errors.
+      signature: describes a call, given the operands' shapes and dtypes without vmap, and the parameters.
+      oracle: computes the list of results in pure ``jnp``, given the same.
+    """
+
+    def __init__(
+        self,
+        target: str,
+        name: str,
+        signature: Callable[..., Signature],
+        oracle: Callable[..., Sequence[Array]],
+    ):
+        self._target, self._name, self._describe, self._oracle = target, name, signature, oracle
+        self.primitive = p = Primitive(target.rsplit("_", 1)[0])
+        p.multiple_results = True
+        p.def_impl(functools.partial(xla.apply_primitive, p))
+        p.def_abstract_eval(self._abstract_eval)
+        batching.fancy_primitive_batchers[p] = self._batch
+        mlir.register_lowering(p, mlir.lower_fun(self._vmapped_oracle))
+        for platform in ("cpu", "cuda"):
+            mlir.register_lowering(p, functools.partial(self._lower, platform), platform=platform)
+
+    def bind(self, *operands: Array, vmap_rank: int = 0, **params: Any) -> list[Array]:
+        """Runs the op on its kernel."""
+        return self.primitive.bind(*self._align(operands, vmap_rank, params), vmap_rank=vmap_rank, **params)
+
+    def plain(self, *operands: Array, **params: Any) -> list[Array]:
+        """Runs the op in pure ``jnp``."""
+        return self._vmapped_oracle(*self._align(operands, 0, params), vmap_rank=0, **params)
+
+    def _signature(self, avals: Sequence[ShapedArray], vmap_rank: int, params: dict[str, Any]) -> Signature:
+        cores = [jax.ShapeDtypeStruct(a.shape[vmap_rank:], a.dtype) for a in avals]
+        return self._describe(*cores, **params).under_vmap(avals, vmap_rank)
+
+    def _align(self, operands: Sequence[Array], vmap_rank: int, params: dict[str, Any]) -> list[Array]:
+        signature = self._signature([jax.typeof(x) for x in operands], vmap_rank, params)
+        return sharding.align(self._name, signature, operands)
+
+    def _abstract_eval(self, *avals: ShapedArray, vmap_rank: int, **params: Any) -> list[ShapedArray]:
+        return sharding.Placement(self._signature(avals, vmap_rank, params), avals).results()
+
+    def _batch(
+        self,
+        axis_data: Any,
+        operands: Sequence[Array],
+        dims: Sequence[int | None],
+        *,
+        vmap_rank: int,
+        **params: Any,
+    ) -> tuple[list[Array], list[int | None]]:
+        if all(d is None for d in dims):
+            results = self.primitive.bind(*operands, vmap_rank=vmap_rank, **params)
+            return results, [None] * len(results)
+        fronted = [
+            lax.expand_dims(x, [0]) if d is None else jnp.moveaxis(x, d, 0) for x, d in zip(operands, dims)
+        ]
+        results = self.bind(*fronted, vmap_rank=vmap_rank + 1, **params)
+        return results, [0] * len(results)
+
+    def _vmapped_oracle(self, *operands: Array, vmap_rank: int, **params: Any) -> list[Array]:
+        def run(rank: int, *arrays: Array) -> list[Array]:
+            if rank == 0:
+                return [lax.convert_element_type(r, r.dtype) for r in self._oracle(*arrays, **params)]
+            shared = [x.shape[0] == 1 for x in arrays]
+            mapped = jax.vmap(
+                functools.partial(run, rank - 1),
+                tuple(None if s else 0 for s in shared),
+                axis_size=1 if all(shared) else None,
+            )
+            return mapped(*(x[0] if s else x for x, s in zip(arrays, shared)))
+
+        results = self._abstract_eval(*map(jax.typeof, operands), vmap_rank=vmap_rank, **params)
+        return sharding.with_result_shardings(functools.partial(run, vmap_rank), results)(*operands)
+
+    def _lower(
+        self, platform: str, ctx: mlir.LoweringRuleContext, *values: Any, vmap_rank: int, **params: Any
+    ) -> Any:
+        if platform not in native.MODULES:
+            _warn_without_cuda()
+        # With an empty operand or result, what is left is a constant.
+        if platform not in native.MODULES or any(0 in a.shape for a in (*ctx.avals_in, *ctx.avals_out)):
+            return mlir.lower_fun(self._vmapped_oracle)(ctx, *values, vmap_rank=vmap_rank, **params)
+
+        signature = self._signature(ctx.avals_in, vmap_rank, params)
+        if platform == "cuda":
+            signature = custom_call.with_scratch(self._name, signature)
+        devices = custom_call.partitioned_devices(ctx)
+
+        def call(*operands: Array) -> list[Array]:
+            return custom_call.call(self._target, signature, operands, devices)[: len(ctx.avals_out)]
+
+        return mlir.lower_fun(call)(ctx, *values)
+
+
+#: ``Op.bind`` or ``Op.plain``: all that the public functions and the reference differ in.
+Run = Callable[..., list[Array]]
+
+
+@functools.cache
+def _warn_without_cuda() -> None:
+    warnings.warn(
+        "jax_gatherops was built without CUDA, so on the GPU it runs its slower jnp reference. To get the "
+        "kernels, reinstall it with JAX_GATHEROPS_CUDA=ON pip install --force-reinstall --no-deps --no-cache-dir.",
+        stacklevel=1,
+    )

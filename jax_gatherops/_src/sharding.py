@@ -1,0 +1,87 @@
+"""Shardings that are part of a type: explicit mesh axes, and the varying axes of shard_map."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.sharding import NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
+
+from jax_gatherops._src.signature import Dim, Labels, Signature
+
+
+def _axes(entry: Any) -> set[str]:
+    return set(entry) if isinstance(entry, tuple) else {entry}
+
+
+class Placement:
+    """The mesh axes of each batch label, taken from the first operand that is sharded along it."""
+
+    def __init__(self, signature: Signature, avals: Sequence[ShapedArray]):
+        self._signature = signature
+        self._template = next((a for a in avals if not a.sharding.mesh.empty), avals[0])
+        self._entries: dict[Any, Any] = {}
+        taken: set[str] = set()
+        for aval, labels in zip(avals, signature.operands):
+            for label, entry in zip(labels, aval.sharding.spec):
+                if (
+                    entry
+                    and isinstance(label, int)
+                    and label not in self._entries
+                    and not taken & _axes(entry)
+                ):
+                    self._entries[label] = entry
+                    taken |= _axes(entry)
+
+    def sharding(self, labels: Labels) -> NamedSharding:
+        return self._template.sharding.update(spec=PartitionSpec(*map(self._entries.get, labels)))
+
+    def aval(self, labels: Labels, dtype: DTypeLike, shape: tuple[Dim, ...] | None = None) -> ShapedArray:
+        # A fresh ShapedArray would lose the varying axes, and give wrong gradients through shard_map.
+        return self._template.update(
+            shape=self._signature.shape(labels) if shape is None else shape,
+            dtype=jax.numpy.dtype(dtype),
+            sharding=self.sharding(labels),
+            weak_type=False,
+        )
+
+    def results(self) -> list[ShapedArray]:
+        return [self.aval(labels, dtype) for labels, dtype in self._signature.results]
+
+
+def align(name: str, signature: Signature, operands: Sequence[Array]) -> list[Array]:
+    """Brings the operands to the same varying axes and the same sharding of the batch."""
+    avals = [jax.typeof(x) for x in operands]
+    placement = Placement(signature, avals)
+    varying = frozenset().union(*(a.manual_axis_type.varying for a in avals))
+    aligned = []
+    for x, aval, labels in zip(operands, avals, signature.operands):
+        spec = tuple(aval.sharding.spec)
+        for label, entry in zip(labels, spec):
+            if entry and isinstance(label, str):
+                whole = PartitionSpec(*(None if isinstance(n, str) else e for n, e in zip(labels, spec)))
+                raise ValueError(
+                    f"{name}: got {aval.str_short()}, whose {label} axis is sharded over {entry!r}; expected that "
+                    f"axis to be whole on each device. Use jax.sharding.reshard(array, {whole!r}) first."
+                )
+        if spec != tuple(placement.sharding(labels).spec):
+            x = jax.sharding.reshard(x, placement.sharding(labels))
+        missing = tuple(sorted(varying - aval.manual_axis_type.varying))
+        aligned.append(lax.pcast(x, missing, to="varying"))
+    return aligned
+
+
+def with_result_shardings(f: Callable[..., Any], results: Sequence[ShapedArray]) -> Callable[..., Any]:
+    """Lets plain ``jnp`` code run on an explicit mesh, whose gathers would each ask for a sharding."""
+    mesh = results[0].sharding.mesh
+    if not mesh.explicit_axes:
+        return f
+    return jax.sharding.auto_axes(f, axes=mesh.explicit_axes, out_sharding=[a.sharding for a in results])
+
+
+def explicit_sharding(x: Array) -> NamedSharding | None:
+    """What to pass as ``out_sharding`` for a result that is sharded like ``x``."""
+    sharding = jax.typeof(x).sharding
+    return sharding if sharding.mesh.explicit_axes else None

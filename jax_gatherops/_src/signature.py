@@ -1,0 +1,69 @@
+"""How an op describes a call, by labelling each dimension of its operands and results as in einsum.
+
+An int labels a batch dimension: the op works on each of its entries apart, so it can stay sharded. A string
+labels a dimension that the op needs whole. Shapes, shardings and memory layouts all follow from the labels.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jax.core import ShapedArray
+from jax.typing import DTypeLike
+
+Dim = Any  # an int, or a symbolic size under jax.export
+Label = int | str | None  # None is a dimension of size 1 that vmap does not map
+Labels = tuple[Label, ...]
+
+
+class Scratch(NamedTuple):
+    """CUDA scratch memory: ``formula(*arguments)`` bytes for each entry of the batch."""
+
+    formula: Callable[..., int]
+    arguments: tuple[Dim, ...]
+    operand: int | None = None  # count only the entries that this operand has
+
+
+@dataclasses.dataclass
+class Signature:
+    operands: Sequence[Labels]
+    results: Sequence[tuple[Labels, DTypeLike]]
+    attributes: dict[str, int] = dataclasses.field(default_factory=dict)
+    sizes: dict[Any, Dim] = dataclasses.field(default_factory=dict)  # of labels that no operand has
+    scratch: Sequence[Scratch] = ()
+
+    def under_vmap(self, avals: Sequence[ShapedArray], vmap_rank: int) -> "Signature":
+        """With labels for the dimensions that vmap put in front, and the size of every label."""
+        mapped = tuple(range(-vmap_rank, 0))
+        sizes = dict(self.sizes)
+        for d, label in enumerate(mapped):
+            sizes[label] = next((a.shape[d] for a in avals if a.shape[d] != 1), 1)
+        operands = []
+        for aval, labels in zip(avals, self.operands, strict=True):
+            sizes.update(zip(labels, aval.shape[vmap_rank:], strict=True))
+            front = (label if size == sizes[label] else None for label, size in zip(mapped, aval.shape))
+            operands.append((*front, *labels))
+        results = [((*mapped, *labels), dtype) for labels, dtype in self.results]
+        return Signature(operands, results, {**self.attributes, "vmap_rank": vmap_rank}, sizes, self.scratch)
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return tuple(sorted(label for label in self.sizes if isinstance(label, int)))
+
+    def shape(self, labels: Labels) -> tuple[Dim, ...]:
+        return tuple(1 if label is None else self.sizes[label] for label in labels)
+
+
+def around(axis: int, rank: int, *core: str) -> Labels:
+    """``core`` at ``axis``, among ``rank`` batch dimensions."""
+    return (*range(axis), *core, *range(axis, rank))
+
+
+def fill_attributes(fill: bytes) -> dict[str, int]:
+    """One element, repeated to 16 bytes. No bytes stand for zero."""
+    pattern = ((fill or b"\0") * 16)[:16]
+    return {"fill_low": word(pattern[:8]), "fill_high": word(pattern[8:])}
+
+
+def word(data: bytes) -> int:
+    return int.from_bytes(data, "little", signed=True)
