@@ -1,10 +1,13 @@
 // Backtraces through the steps of a beam search.
 #pragma once
 
+#include <algorithm>
+
 #include "common/batch_map.h"
 #include "common/int_array.h"
 #include "common/keys.h"
 #include "common/workspace.h"
+#include "sort/problem.h"
 
 namespace gatherops {
 
@@ -33,6 +36,9 @@ struct OptionalInts {
   GATHEROPS_HD int64_t get(int64_t i, int64_t absent) const { return values.data ? values[map(i)] : absent; }
 };
 
+// Where a trellis does not fit on chip, the CUDA kernels compose this many steps into one, level by level.
+constexpr int kBeamChunkSteps = 16;
+
 // Path r ends in slot `slots` (default r) of step `lengths` - 1 (default and at most: all steps). Later
 // steps hold the pad, and so do those behind a slot or parent out of range. Step 0's parents are ignored.
 struct GatherTree {
@@ -45,7 +51,16 @@ struct GatherTree {
   std::byte* out;     // [batch, steps, sources, paths]
   Workspace scratch;  // batch * sources * scratch_bytes(...)
 
-  static int64_t scratch_bytes(int64_t steps, int64_t beams, int64_t paths) { return 0; }
+  // Each level holds its parents and ids, the lengths and slots of its paths, and its result.
+  static int64_t scratch_bytes(int64_t steps, int64_t beams, int64_t paths) {
+    int64_t bytes = 0;
+    while (steps > kBeamChunkSteps) {
+      steps = ceil_div(steps, kBeamChunkSteps);
+      bytes +=
+          2 * round_up(4 * steps * beams, 16) + 2 * round_up(4 * paths, 16) + round_up(4 * steps * paths, 16);
+    }
+    return bytes;
+  }
 };
 
 // Every live slot of a source's last step that has one ends a hypothesis, unless its path meets a slot that
@@ -64,7 +79,15 @@ struct BeamDecode {
   int32_t* origins;       // for derivatives, else null: each score's step * beams + slot, padded with -1
   Workspace scratch;      // batch * sources * scratch_bytes(...)
 
-  static int64_t scratch_bytes(int64_t steps, int64_t beams) { return 0; }
+  // The source's length; a last score, a slot and a rank for each path, and a count for each of its chunks.
+  static int64_t scratch_bytes(int64_t steps, int64_t beams) {
+    int64_t bytes = GatherTree::scratch_bytes(steps, beams, beams);
+    for (int key_bytes : {1, 2, 4, 8}) {
+      bytes = std::max(bytes, Sort::scratch_bytes(beams, key_bytes, false, true));  // done before the trace
+    }
+    return bytes + 16 + round_up(8 * beams, 16) + 2 * round_up(4 * beams, 16) +
+           round_up(4 * beams * ceil_div(steps, kBeamChunkSteps), 16);
+  }
 };
 
 void run(const GatherTree&, const ThreadPool&);
