@@ -3,6 +3,7 @@
 
 #include "common/keys.h"
 #include "common/workspace.h"
+#include "sort/tile_shape.h"
 
 namespace gatherops {
 
@@ -20,7 +21,7 @@ struct Sort {
   GATHEROPS_HD int64_t rows() const { return outer * inner; }
 
   static int64_t scratch_bytes(int64_t n, int key_bytes, bool with_values, bool with_indices) {
-    return n <= 4096 ? 0 : round_up(n * (key_bytes + 4) * 11 / 10, 16);
+    return SweepLayout::row_bytes(n, key_bytes, with_indices);
   }
 };
 

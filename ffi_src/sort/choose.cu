@@ -1,0 +1,107 @@
+// Chooses the sort by what holds a row and keeps the GPU busy: one block, one cluster, or the whole device.
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "common/launch.cuh"
+#include "common/paths.h"
+#include "sort/long_rows.h"
+#include "sort/on_chip.h"
+
+namespace gatherops {
+namespace {
+
+// A row this short gains nothing from a second block.
+constexpr int kMaxUnsplitRow = 4096;
+// Longer rows go to clusters even if there are many, because a block's share of the work gets too coarse.
+constexpr int kMaxPreferredBlockRow = 16384;
+// A cluster is not enlarged to tiles smaller than this, whose time is all barriers.
+constexpr int kMinClusterTile = 1024;
+// Clusters with larger tiles lose to the sweeps if they leave most of the GPU idle.
+constexpr int kMaxLonelyClusterTile = 8192;
+// More than the static shared memory of the kernels.
+constexpr int kStaticSharedBytes = 3072;
+
+// The fewest items with which `warps` warps hold `keys` keys.
+int items_for(int64_t keys, int warps) {
+  return round_up(ceil_div(keys, warps * kWarp), TileShape::kItemStep);
+}
+
+std::optional<ClusterShape> plan_clusters(const Sort& p, int processors) {
+  const int max_items = TileShape::max_items(p.type.bytes);
+  const int64_t paired_tiles = ceil_div(p.n, TileShape{TileShape::kPairedWarps, max_items}.size());
+  int blocks = clamp(std::bit_ceil(static_cast<uint64_t>(paired_tiles)), 2, ClusterShape::kMaxBlocks);
+  // Clusters do not pack perfectly, so they cannot count on every multiprocessor.
+  const auto has_processor_each = [&](int size) { return p.rows() * size <= processors * 7 / 8; };
+  while (blocks < ClusterShape::kMaxBlocks && has_processor_each(2 * blocks) &&
+         p.n >= 2 * blocks * kMinClusterTile) {
+    blocks *= 2;
+  }
+  const int64_t keys = ceil_div(p.n, blocks);
+  if (keys > kMaxLonelyClusterTile && 4 * p.rows() * blocks <= processors) return std::nullopt;
+
+  // More warps finish a lone tile sooner; fewer have less to count and scan.
+  const int wanted_warps = has_processor_each(blocks) ? TileShape::kPairedWarps : TileShape::kMinWarps;
+  const int items = std::min(items_for(keys, wanted_warps), max_items);
+  const int warps = std::max<int>(ceil_div(keys, items * kWarp), TileShape::kMinWarps);
+  const ClusterShape shape{blocks, {warps, items}};
+  if (warps > TileShape::kMaxWarps || !cluster_fits(p.type.bytes, shape)) return std::nullopt;
+  return shape;
+}
+
+// Large tiles write long runs, so tiles are only as small as filling the GPU and dividing a row evenly ask
+// for.
+TileShape plan_sweeps(const Sort& p, int processors) {
+  const TileShape smallest = SweepLayout::smallest_tile(p.n, p.type.bytes);
+  const int64_t share = std::min(p.n, ceil_div(p.rows() * p.n, processors));
+  const int max_items = TileShape::max_items(p.type.bytes);
+  TileShape shape{smallest.warps, std::clamp(items_for(share, smallest.warps), smallest.items, max_items)};
+  while (shape.items > smallest.items) {
+    const TileShape smaller{shape.warps, shape.items - TileShape::kItemStep};
+    const bool fits = shape.shared_bytes(p.type.bytes, p.indices) + kStaticSharedBytes <= max_shared_bytes();
+    if (fits && ceil_div(p.n, smaller.size()) > ceil_div(p.n, shape.size())) break;
+    shape = smaller;
+  }
+  return shape;
+}
+
+// Calls `sort_rows(problem, spare)`, one of the sorts in long_rows.h. Interleaved rows are sorted into
+// scratch, with the results as the spare copy.
+template <class SortRows>
+void sort_long_rows(const Sort& p, Stream stream, SortRows sort_rows) {
+  const int64_t elements = p.n > SweepLayout::kMaxRowWithoutScratch ? p.rows() * p.n : 0;
+  Sort rows = p;
+  Spare spare{rows.scratch.take<std::byte>(elements * p.type.bytes),
+              p.indices ? rows.scratch.take<int32_t>(elements) : nullptr};
+  if (p.inner == 1) return sort_rows(rows, spare);
+  std::swap(rows.values, spare.values);
+  std::swap(rows.indices, spare.indices);
+  sort_rows(rows, spare);
+  if (p.values) interleave(p, p.type.bytes, rows.values, p.values, stream);
+  if (p.indices) interleave(p, sizeof(int32_t), rows.indices, p.indices, stream);
+}
+
+}  // namespace
+
+void run(const Sort& p, Stream stream) {
+  const int processors = multiprocessors();
+  const bool rows_fill_gpu = 2 * p.rows() > processors;
+  const bool has_scratch = p.n > SweepLayout::kMaxRowWithoutScratch;
+  const bool prefers_blocks = p.n <= kMaxUnsplitRow || (rows_fill_gpu && p.n <= kMaxPreferredBlockRow);
+  if (prefers_blocks && sort_on_chip(p, stream)) return;
+
+  const auto clusters = has_scratch || p.inner == 1 ? plan_clusters(p, processors) : std::nullopt;
+  if (take_path("sort.cluster", clusters.has_value())) {
+    return sort_long_rows(p, stream,
+                          [&](const Sort& rows, Spare) { sort_in_clusters(rows, *clusters, stream); });
+  }
+  if ((rows_fill_gpu || !has_scratch) && sort_on_chip(p, stream)) return;
+  if (!has_scratch && sort_by_block_radix(p, stream)) return;
+
+  take_path("sort.sweeps");
+  const TileShape shape = plan_sweeps(p, processors);
+  sort_long_rows(p, stream,
+                 [&](const Sort& rows, Spare spare) { sort_in_sweeps(rows, spare, shape, stream); });
+}
+
+}  // namespace gatherops

@@ -1,0 +1,39 @@
+// Least-significant-digit radix sorts for rows that several blocks share. Each block holds one tile of a row.
+//
+// They read the input as it lies, but write their results as [outer, inner, n], where a run of keys with one
+// digit is contiguous. If inner > 1, `interleave` must follow.
+#pragma once
+
+#include "sort/problem.h"
+#include "sort/tile_shape.h"
+
+namespace gatherops {
+
+// One cluster for each row, whose tiles must cover it.
+struct ClusterShape {
+  static constexpr int kMaxBlocks = 16;
+
+  int blocks;
+  TileShape tile;
+};
+
+// Whether the GPU has clusters, and room for one of this shape.
+bool cluster_fits(int key_bytes, ClusterShape);
+
+// Needs no scratch.
+void sort_in_clusters(const Sort&, ClusterShape, Stream);
+
+// Room for a second copy of the results.
+struct Spare {
+  void* values;
+  int32_t* indices;
+};
+
+// Any number of rows of any length, on any GPU. The problem's scratch holds just the bookkeeping. Where
+// indices are wanted, the values of either the problem or the spare copy may be null.
+void sort_in_sweeps(const Sort&, Spare, TileShape, Stream);
+
+// Copies elements of `bytes` bytes from [outer, inner, n] to [outer, n, inner].
+void interleave(const Sort&, int bytes, const void* from, void* to, Stream);
+
+}  // namespace gatherops
