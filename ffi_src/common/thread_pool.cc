@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <cfenv>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <thread>
 
 namespace gatherops {
 namespace {
@@ -17,7 +17,7 @@ constexpr int64_t kMinTaskCost = 256 << 10;
 // Several tasks for each thread even out threads that start late or lose their core.
 constexpr int64_t kTasksPerThread = 8;
 // The last tasks tend to end sooner than a sleeping caller would wake, so it polls first.
-constexpr int kPollsBeforeSleep = 200;
+constexpr std::chrono::microseconds kPollTime{100};
 
 // A helper that starts after the loop has ended finds no task to take, and so never touches `task_`.
 class Loop {
@@ -51,7 +51,8 @@ class Loop {
   }
 
   void wait() {
-    for (int i = 0; i < kPollsBeforeSleep && finished_ < count_; ++i) std::this_thread::yield();
+    const auto deadline = std::chrono::steady_clock::now() + kPollTime;
+    while (finished_ < count_ && std::chrono::steady_clock::now() < deadline) continue;
     std::unique_lock lock(mutex_);
     all_finished_.wait(lock, [&] { return finished_ == count_; });
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));

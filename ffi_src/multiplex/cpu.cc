@@ -5,16 +5,17 @@
 namespace gatherops {
 
 void run(const Multiplex& p, const ThreadPool& pool) {
-  for_picks(pool, p.batch, p.picks, p.slice_bytes, [&](auto slices, int64_t entry) {
-    std::byte* out = p.out + entry * p.picks.count * slices.width;
-    return [=, inputs = p.inputs.data(), stacked = p.stacked, rows = p.rows, limit = p.picks.limit,
-            &fill = p.fill](int64_t row, int64_t pick) {
-      if (pick == Picks::kNothing) return slices.fill(out, row, fill);
-      const Batched& input = inputs[stacked ? 0 : pick];
-      const int64_t block = stacked ? input.map(entry) * limit + pick : input.map(entry);
-      slices.copy(out, row, input.data, block * rows + row);
-    };
-  });
+  const bool unmapped =
+      std::ranges::all_of(p.inputs, [](const Batched& input) { return input.map.is_identity(); });
+  const auto copy = [&p, inputs = p.inputs.data(), out = p.out, stacked = p.stacked, rows = p.rows,
+                     count = p.picks.count, limit = p.picks.limit](auto slices, auto entry_of, int64_t entry,
+                                                                   int64_t row, int64_t pick) {
+    if (pick == Picks::kNothing) return slices.fill(out, entry * count + row, p.fill);
+    const Batched& input = inputs[stacked ? 0 : pick];
+    const int64_t block = stacked ? entry_of(input.map, entry) * limit + pick : entry_of(input.map, entry);
+    slices.copy(out, entry * count + row, input.data, block * rows + row);
+  };
+  for_picks(pool, p.batch, p.picks, p.slice_bytes, unmapped, copy);
 }
 
 void run(const Demultiplex& p, const ThreadPool& pool) {
@@ -24,15 +25,15 @@ void run(const Demultiplex& p, const ThreadPool& pool) {
       std::memset(p.outs[i] + first, 0, last - first);
     });
   });
-  for_picks(pool, p.batch, p.picks, p.slice_bytes, [&](auto slices, int64_t entry) {
-    const std::byte* updates = p.updates.data + p.updates.map(entry) * p.picks.count * slices.width;
-    return [=, outs = p.outs.data(), stacked = p.stacked, rows = p.rows, limit = p.picks.limit](
-               int64_t row, int64_t pick) {
-      if (pick == Picks::kNothing) return;
-      const int64_t block = stacked ? entry * limit + pick : entry;
-      slices.copy(outs[stacked ? 0 : pick], block * rows + row, updates, row);
-    };
-  });
+  const auto copy = [&p, updates = p.updates.data, outs = p.outs.data(), stacked = p.stacked, rows = p.rows,
+                     count = p.picks.count, limit = p.picks.limit](auto slices, auto entry_of, int64_t entry,
+                                                                   int64_t row, int64_t pick) {
+    if (pick == Picks::kNothing) return;
+    const int64_t block = stacked ? entry * limit + pick : entry;
+    slices.copy(outs[stacked ? 0 : pick], block * rows + row, updates,
+                entry_of(p.updates.map, entry) * count + row);
+  };
+  for_picks(pool, p.batch, p.picks, p.slice_bytes, p.updates.map.is_identity(), copy);
 }
 
 }  // namespace gatherops

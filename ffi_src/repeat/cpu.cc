@@ -1,5 +1,8 @@
 // repeat_interleave on the CPU. Threads share the result, not the input, so uneven counts cost nothing.
+#include <array>
+
 #include "common/cpu_slices.h"
+#include "common/cpu_vectors.h"
 #include "repeat/cpu_segments.h"
 #include "repeat/problem.h"
 
@@ -12,6 +15,9 @@ constexpr int64_t kBurst = std::max<int64_t>(32 / kWidth, 8);
 // A long run of a narrow slice is copied from its own start, in pieces that grow to about this size.
 constexpr int64_t kRunPieceBytes = 4096;
 constexpr int64_t kMinRunCount = 32;
+// What every processor stores in one instruction, and the widest slice that is copied as a few of those.
+constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kMaxPaddedWidth = 4 * kVectorBytes;
 
 // Writes `count` copies of x[i] from out[position] on. It may spoil the positions after them, up to `end`.
 template <int64_t kWidth>
@@ -60,13 +66,60 @@ int64_t write_runs(Slices slices, std::byte* out, int64_t position, int64_t end,
   return position;
 }
 
+// The functions below write every copy of `count` slices of up to kMaxPaddedWidth bytes, in whole vectors.
+// They may read and spoil that many bytes more.
+
+template <int64_t kWidth, int kTimes>
+void interleave(const std::byte* x, int64_t count, std::byte* out) {
+  vectorized([=] {
+    for (int64_t i = 0; i < count; ++i) {
+      for (int j = 0; j < kTimes; ++j) WordSlices<kWidth>().copy(out, i * kTimes + j, x, i);
+    }
+  });
+}
+
+template <int64_t kWidth>
+void repeat_padded(WordSlices<kWidth> slices, const std::byte* x, int64_t count, int64_t times,
+                   std::byte* out) {
+  if (times == 2) return interleave<kWidth, 2>(x, count, out);
+  if (times == 4) return interleave<kWidth, 4>(x, count, out);
+  constexpr int64_t kLanes = kVectorBytes / kWidth;
+  for (int64_t i = 0; i < count; ++i, out += times * kWidth) {
+    std::byte vector[kVectorBytes];
+    for (int64_t lane = 0; lane < kLanes; ++lane) slices.copy(vector, lane, x, i);
+    for (int64_t j = 0; j < times; j += kLanes) std::memcpy(out + j * kWidth, vector, sizeof vector);
+  }
+}
+
+void repeat_padded(AnySlices slices, const std::byte* x, int64_t count, int64_t times, std::byte* out) {
+  const auto repeat = [=]<size_t kBytes>(std::array<std::byte, kBytes> padded) mutable {
+    for (int64_t i = 0; i < count; ++i, x += slices.width) {
+      std::memcpy(padded.data(), x, kBytes);
+      for (int64_t j = 0; j < times; ++j, out += slices.width) std::memcpy(out, padded.data(), kBytes);
+    }
+  };
+  if (slices.width <= kVectorBytes) return repeat(std::array<std::byte, kVectorBytes>());
+  if (slices.width <= 2 * kVectorBytes) return repeat(std::array<std::byte, 2 * kVectorBytes>());
+  repeat(std::array<std::byte, kMaxPaddedWidth>());
+}
+
 }  // namespace
 
 void run(const Repeat& p, const ThreadPool& pool) {
-  for_slices(pool, p.slices * p.times, p.slice_bytes, [&](auto slices, int64_t begin, int64_t end) {
-    const int64_t times = p.times, first = begin / times;
-    write_runs(slices, p.out, begin, end, p.x, {first, first * times}, p.slices,
-               [=](int64_t) { return times; });
+  const int64_t times = p.times, width = p.slice_bytes;
+  const bool padded = take_path("cpu.repeat.padded", width <= kMaxPaddedWidth && times <= kMinRunCount);
+  if (!padded) take_path("cpu.repeat.runs");
+  for_slices(pool, p.slices * times, width, [&](auto slices, int64_t begin, int64_t end) {
+    const auto write = [&](int64_t from, int64_t to) {
+      const Segment segment{from / times, from / times * times};
+      write_runs(slices, p.out, from, to, p.x, segment, p.slices, [times](int64_t) { return times; });
+    };
+    // The slices that lie wholly in the range, and far enough from its end.
+    const int64_t first = ceil_div(begin, times), last = end / times - ceil_div(kMaxPaddedWidth, width);
+    if (!padded || first >= last) return write(begin, end);
+    write(begin, first * times);
+    repeat_padded(slices, p.x + first * width, last - first, times, p.out + first * times * width);
+    write(last * times, end);
   });
 }
 

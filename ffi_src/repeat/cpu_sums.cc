@@ -1,6 +1,7 @@
-// Sums of runs of rows on the CPU. The order of the additions depends on a run's length and width alone:
-// long runs are halved, which also keeps the rounding error small, and threads take whole halves.
+// Sums of runs of rows on the CPU. The order of the additions does not depend on the threads: long runs are
+// halved, which also keeps the rounding error small, and threads take whole halves.
 #include "common/cpu_floats.h"
+#include "common/cpu_vectors.h"
 #include "common/thread_pool.h"
 #include "repeat/cpu_segments.h"
 #include "repeat/problem.h"
@@ -8,13 +9,17 @@
 namespace gatherops {
 namespace {
 
-// Columns that are summed at a time; their sums stay in the first-level cache.
+// Columns of a long run that are summed at a time; their sums stay in the first-level cache.
 constexpr int64_t kTileWidth = 512;
-// The most terms that are added one after the other.
-constexpr int64_t kMaxChain = 128;
+// The most rows that are summed in registers. Each is a stream that the processor has to prefetch.
+constexpr int64_t kMaxShortRun = 16;
 // Narrow rows are added this many at a time, as one wide row, so that the additions fill vectors.
 constexpr int64_t kFold = 32;
 constexpr int64_t kMaxFoldedWidth = kTileWidth / kFold;
+// Runs of single floats up to this length are summed with no branch on the length.
+constexpr int kMaskedRun = 8;
+// Runs whose lengths are looked up together.
+constexpr int64_t kRunsPerBatch = 256;
 // Starting a sum takes about as long as copying this many bytes.
 constexpr int64_t kRunOverhead = 64;
 
@@ -24,67 +29,130 @@ class Adder {
   using Stored = typename Float::Stored;
   using Sum = typename Float::Sum;
 
-  Adder(int64_t width, const ThreadPool& pool) : width_(width), pool_(pool) {}
+  // Adds the columns [first, last) of rows that have `width`.
+  Adder(int64_t width, int64_t first, int64_t last, const ThreadPool& pool)
+      : width_(width), first_(first), last_(last), pool_(pool) {}
 
-  // Sums the columns [first, last) of `length` rows.
-  void operator()(const Stored* x, int64_t length, int64_t first, int64_t last, Stored* out) const {
-    if (width_ <= kMaxFoldedWidth) {
-      if (length >= 2 * kFold) return add_folded(x, length, out);
-      for (int64_t c = 0; c < width_; ++c) out[c] = Float::narrow(add_column(x + c, length));
-      return;
-    }
-    for (int64_t column = first; column < last; column += kTileWidth) {
-      const int64_t size = std::min(kTileWidth, last - column);
-      Sum sums[kTileWidth];
-      add_rows(x + column, length, width_, size, sums);
-      for (int64_t c = 0; c < size; ++c) out[column + c] = Float::narrow(sums[c]);
+  // Sums the runs [begin, end) of the `rows` rows of x, of which the first starts at `row`.
+  template <class LengthOf>
+  void add_runs(const Stored* x, int64_t rows, int64_t row, int64_t begin, int64_t end, LengthOf length_of,
+                Stored* out) const {
+    int64_t starts[kRunsPerBatch + 1];
+    for (; begin < end; begin += kRunsPerBatch) {
+      const int64_t runs = std::min(kRunsPerBatch, end - begin);
+      starts[0] = row;
+      for (int64_t i = 0; i < runs; ++i) starts[i + 1] = row = std::min(row + length_of(begin + i), rows);
+      add_batch(x, rows, starts, runs, out + begin * width_);
     }
   }
 
  private:
-  Sum add_column(const Stored* x, int64_t length) const {
-    Sum sum = 0;
-    for (int64_t i = 0; i < length; ++i) sum += Float::widen(x[i * width_]);
-    return sum;
+  void add_batch(const Stored* x, int64_t rows, const int64_t* starts, int64_t runs, Stored* out) const {
+    const int64_t max_short_run = width_ <= kMaxFoldedWidth ? 2 * kFold : kMaxShortRun;
+    vectorized([=, this, width = width_, first = first_, last = last_]() mutable {
+      for (int64_t i = 0; i < runs; ++i, out += width) {
+        const int64_t start = starts[i], length = starts[i + 1] - start;
+        if (width == 1 && length <= kMaskedRun && start + kMaskedRun <= rows) {
+          *out = Float::narrow(add_masked(x + start, length));
+        } else if (length <= max_short_run) {
+          add_short(x + start * width, length, width, first, last,
+                    [=](int64_t c, Sum sum) { out[c] = Float::narrow(sum); });
+        } else {
+          add_long(x + start * width, length, out);
+        }
+      }
+    });
   }
 
-  void add_folded(const Stored* x, int64_t length, Stored* out) const {
-    const int64_t size = kFold * width_, rows = length / kFold;
+  // Reads kMaskedRun floats. Those beyond the run are cleared as bits, since they may be NaN.
+  static Sum add_masked(const Stored* x, int length) {
+    using Bits = std::conditional_t<sizeof(Sum) == 8, uint64_t, uint32_t>;
+    Sum terms[kMaskedRun];
+#pragma GCC unroll 2
+    for (int i = 0; i < kMaskedRun; ++i) {
+      terms[i] = std::bit_cast<Sum>(std::bit_cast<Bits>(Float::widen(x[i])) & -Bits(i < length));
+    }
+    for (int half = kMaskedRun / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) terms[i] += terms[half + i];
+    }
+    return terms[0];
+  }
+
+  // Calls put(column, sum) for the columns [first, last), some of them twice.
+  template <int kLanes = 32, class Put>
+  static void add_short(const Stored* x, int64_t rows, int64_t stride, int64_t first, int64_t last, Put put) {
+    if constexpr (kLanes > 1) {
+      if (last - first < kLanes) return add_short<(kLanes > 16 ? 16 : 1)>(x, rows, stride, first, last, put);
+    }
+    for (; first < last; first += kLanes) {
+      const int64_t column = std::min(first, last - kLanes);
+      Sum sums[kLanes] = {};
+      for (int64_t i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+        for (int c = 0; c < kLanes; ++c) sums[c] += Float::widen(x[i * stride + column + c]);
+      }
+#pragma GCC unroll 4
+      for (int c = 0; c < kLanes; ++c) put(column + c, sums[c]);
+    }
+  }
+
+  [[gnu::noinline]] void add_long(const Stored* x, int64_t length, Stored* out) const {
     Sum sums[kTileWidth];
-    add_rows(x, rows, size, size, sums);
+    for (int64_t column = first_; column < last_; column += kTileWidth) {
+      const int64_t size = std::min(kTileWidth, last_ - column);
+      if (width_ <= kMaxFoldedWidth) {
+        add_folded(x, length, sums);
+      } else {
+        add_tile(x + column, length, width_, size, sums);
+      }
+      for (int64_t c = 0; c < size; ++c) out[column + c] = Float::narrow(sums[c]);
+    }
+  }
+
+  void add_folded(const Stored* x, int64_t length, Sum* sums) const {
+    const int64_t size = kFold * width_, rows = length / kFold;
+    add_tile(x, rows, size, size, sums);
     for (int64_t c = 0; c < length % kFold * width_; ++c) sums[c] += Float::widen(x[rows * size + c]);
     for (int64_t half = size / 2; half >= width_; half /= 2) {
       for (int64_t c = 0; c < half; ++c) sums[c] += sums[half + c];
     }
-    for (int64_t c = 0; c < width_; ++c) out[c] = Float::narrow(sums[c]);
   }
 
-  void add_rows(const Stored* x, int64_t rows, int64_t stride, int64_t size, Sum* __restrict sums) const {
-    if (rows > kMaxChain) return add_halves(x, rows, stride, size, sums);
-    if (rows == 0) return void(std::fill_n(sums, size, Sum{}));
-    for (int64_t c = 0; c < size; ++c) sums[c] = Float::widen(x[c]);
-    for (int64_t i = 1; i < rows; ++i) {
-      for (int64_t c = 0; c < size; ++c) sums[c] += Float::widen(x[i * stride + c]);
+  [[gnu::noinline]] void add_tile(const Stored* x, int64_t rows, int64_t stride, int64_t size,
+                                  Sum* sums) const {
+    if (rows <= kMaxShortRun) {
+      return vectorized(
+          [=] { add_short(x, rows, stride, 0, size, [=](int64_t c, Sum sum) { sums[c] = sum; }); });
     }
-  }
-
-  void add_halves(const Stored* x, int64_t rows, int64_t stride, int64_t size, Sum* sums) const {
     Sum second[kTileWidth];
     const auto add_half = [&](int64_t half) {
-      if (half == 0) return add_rows(x, rows / 2, stride, size, sums);
-      add_rows(x + rows / 2 * stride, rows - rows / 2, stride, size, second);
+      if (half == 0) return add_tile(x, rows / 2, stride, size, sums);
+      add_tile(x + rows / 2 * stride, rows - rows / 2, stride, size, second);
     };
     if (pool_.num_tasks(rows * size * sizeof(Stored)) > 1) {
       pool_.for_each(2, add_half);
     } else {
-      add_half(0), add_half(1);
+      add_half(0);
+      add_half(1);
     }
     for (int64_t c = 0; c < size; ++c) sums[c] += second[c];
   }
 
-  int64_t width_;
+  int64_t width_, first_, last_;
   const ThreadPool& pool_;
 };
+
+// Sums of kTimes single floats, with a lane of the vectors for each.
+template <class Float, int kTimes, class Stored = typename Float::Stored>
+void add_neighbours(const Stored* x, int64_t begin, int64_t end, Stored* out) {
+  vectorized([=] {
+    for (int64_t i = begin; i < end; ++i) {
+      typename Float::Sum sum = 0;
+      for (int j = 0; j < kTimes; ++j) sum += Float::widen(x[i * kTimes + j]);
+      out[i] = Float::narrow(sum);
+    }
+  });
+}
 
 // Threads share the tiles of `runs` sums of `rows` rows in all. Calls task(begin, end, first, last) for the
 // columns [first, last) of the sums [begin, end).
@@ -111,9 +179,11 @@ void run(const RepeatSum& p, const ThreadPool& pool) {
     with_float(p.type, [&]<class Float>(Float) {
       const auto* x = reinterpret_cast<const typename Float::Stored*>(p.x);
       auto* out = reinterpret_cast<typename Float::Stored*>(p.out);
-      const Adder<Float> add(p.width, pool);
-      for (int64_t i = begin; i < end; ++i)
-        add(x + i * p.times * p.width, p.times, first, last, out + i * p.width);
+      if (p.width == 1 && p.times == 2) return add_neighbours<Float, 2>(x, begin, end, out);
+      if (p.width == 1 && p.times == 4) return add_neighbours<Float, 4>(x, begin, end, out);
+      const Adder<Float> adder(p.width, first, last, pool);
+      adder.add_runs(
+          x, p.slices * p.times, begin * p.times, begin, end, [&](int64_t) { return p.times; }, out);
     });
   };
   for_sums(pool, p.slices, p.slices * p.times, p.type, p.width, task);
@@ -129,19 +199,16 @@ void run(const SegmentSum& p, const ThreadPool& pool) {
   const auto task = [&](int64_t begin, int64_t end, int64_t first, int64_t last) {
     with_float(p.type, [&]<class Float>(Float) {
       using Stored = typename Float::Stored;
-      const Adder<Float> add(p.width, pool);
+      const Adder<Float> adder(p.width, first, last, pool);
       for_row_parts(begin, end, counts.segments,
                     [&](int64_t entry, int64_t first_segment, int64_t last_segment) {
                       const Stored* x =
                           reinterpret_cast<const Stored*>(p.x.data) + p.x.map(entry) * counts.total * p.width;
                       Stored* out = reinterpret_cast<Stored*>(p.out) + entry * counts.segments * p.width;
                       const int64_t row = counts.map(entry);
-                      int64_t start = starts.start_of(row, first_segment);
-                      for (int64_t i = first_segment; i < last_segment; ++i) {
-                        const int64_t length = std::min(counts(row, i), counts.total - start);
-                        add(x + start * p.width, length, first, last, out + i * p.width);
-                        start += length;
-                      }
+                      adder.add_runs(
+                          x, counts.total, starts.start_of(row, first_segment), first_segment, last_segment,
+                          [&](int64_t i) { return counts(row, i); }, out);
                     });
     });
   };

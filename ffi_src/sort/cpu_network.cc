@@ -15,7 +15,7 @@ namespace {
 constexpr int kLanes = 16;
 constexpr int kIndexBits = 8;
 // The longest row for each key width. Beyond it, radix sort does less work.
-constexpr int64_t max_row(int key_bytes) { return key_bytes == 8 ? 64 : 1 << kIndexBits; }
+constexpr int64_t max_row(int key_bytes) { return key_bytes == 1 || key_bytes == 8 ? 64 : 1 << kIndexBits; }
 // With fewer rows, most lanes would be idle.
 constexpr int64_t kMinRows = kLanes / 2;
 // Sorting an element takes about as long as copying this many bytes.
@@ -129,6 +129,20 @@ class Lanes {
   bool adjacent_;
 };
 
+// Returns at once for most input that is not.
+template <class Key>
+bool is_sorted(const Key (*elements)[kLanes], int n, KeyCodec<Key> codec) {
+  for (int i = 1; i < n; ++i) {
+    Key descends = 0;
+#pragma GCC unroll 8
+    for (int lane = 0; lane < kLanes; ++lane) {
+      descends |= codec.encode(elements[i][lane]) < codec.encode(elements[i - 1][lane]);
+    }
+    if (descends) return false;
+  }
+  return true;
+}
+
 template <class Key>
 void sort_tiles(const Sort p, int keep, const std::vector<Comparator>& network, int64_t begin, int64_t end) {
   constexpr int kMaxRow = max_row(sizeof(Key));
@@ -142,7 +156,9 @@ void sort_tiles(const Sort p, int keep, const std::vector<Comparator>& network, 
 #pragma GCC unroll 8
       for (int lane = 0; lane < kLanes; ++lane) wires[i].set(lane, codec.encode(elements[i][lane]), i);
     }
-    for (const Comparator c : network) Wire<Key>::order(wires[c.low], wires[c.high]);
+    if (!is_sorted(elements, p.n, codec)) {
+      for (const Comparator c : network) Wire<Key>::order(wires[c.low], wires[c.high]);
+    }
     for (int i = 0; i < keep; ++i) {
       int32_t indices[kLanes];
       for (int lane = 0; lane < kLanes; ++lane) indices[lane] = wires[i].index(lane);

@@ -2,7 +2,7 @@
 // bounds the k-th least key. Fewer than k groups hold keys below that bound, so whatever the data, few
 // candidates pass it, and only they are sorted. The bound itself is a top-k of the minima.
 #include <array>
-#include <optional>
+#include <vector>
 
 #include "common/cpu_buffer.h"
 #include "sort/cpu_radix.h"
@@ -19,7 +19,7 @@ constexpr int64_t kMaxDepth = 16;
 // With this many groups for each result, few groups hold two results, so the bound is nearly exact.
 constexpr int64_t kGroupsPerResult = 2;
 // Keys that are compared with the bound at a time, each for one bit of a mask.
-constexpr int64_t kMaskBits = 32;
+constexpr int64_t kMaskBits = 64;
 // Up to here, the sorting network is quicker than the work that a threshold takes for each row.
 constexpr int64_t kMaxNetworkRow = 64;
 
@@ -45,66 +45,65 @@ void find_minima(const Key* x, KeyCodec<Key> codec, int64_t blocks, int64_t dept
   });
 }
 
-// Bit i is set where the key of x[i] is at most `bound`.
+// Bit i is set where the key of x[i] is at most `bound`. count <= kMaskBits.
 template <class Key>
-uint32_t mask_of(const Key* x, int64_t count, KeyCodec<Key> codec, Key bound) {
+uint64_t mask_of(const Key* x, int64_t count, KeyCodec<Key> codec, Key bound) {
+  // Each half is found in 32-bit lanes, of which vectors hold twice as many.
+  static constexpr int64_t kHalf = kMaskBits / 2;
   static constexpr auto kBits = [] {
-    std::array<uint32_t, kMaskBits> bits;
-    for (int i = 0; i < kMaskBits; ++i) bits[i] = uint32_t{1} << i;
+    std::array<uint32_t, kHalf> bits{};
+    for (int i = 0; i < kHalf; ++i) bits[i] = uint32_t{1} << i;
     return bits;
   }();
-  uint32_t mask = 0;
+  const auto half = [=](int64_t first, int64_t size) -> uint64_t {
+    uint32_t mask = 0;
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) mask |= kBits[i] & -uint32_t(codec.encode(x[i]) <= bound);
-  return mask;
+    for (int64_t i = 0; i < size; ++i) mask |= kBits[i] & -uint32_t(codec.encode(x[first + i]) <= bound);
+    return mask;
+  };
+  if (count == kMaskBits) return half(0, kHalf) | half(kHalf, kHalf) << kHalf;
+  return half(0, std::min(count, kHalf)) | half(kHalf, count - kHalf) << kHalf;
 }
 
-// Lists, in order, the keys below `bound` and enough of those equal to it. Returns their number.
+template <class Key>
+Key least_of_block(const Key* minima) {
+  Key least = ~Key{0};
+#pragma GCC unroll 4
+  for (int lane = 0; lane < kLanes<Key>; ++lane) least = std::min(least, minima[lane]);
+  return least;
+}
+
+// Lists, in order, the first k keys that are at most `bound` and all later ones below it: a later tie has k
+// keys ahead of it. Returns their number.
 template <class Key>
 int64_t find_candidates(const Key* x, int64_t n, int64_t k, KeyCodec<Key> codec, int64_t depth,
                         const Key* minima, Key bound, ItemOf<Key>* candidates) {
-  return vectorized([=]() mutable {
+  const int64_t found = vectorized([=]() mutable {
     const int64_t block_size = depth * kLanes<Key>;
     int64_t count = 0;
-    bool takes_ties = true;
-    for (int64_t first = 0; first < n; first += block_size, minima += kLanes<Key>) {
+    for (int64_t block = 0; block < n; block += block_size, minima += kLanes<Key>) {
       // The keys after the last whole block have no minima.
-      const int64_t end = std::min(first + block_size, n);
-      if (end - first == block_size) {
-        Key least = ~Key{0};
-#pragma GCC unroll 4
-        for (int lane = 0; lane < kLanes<Key>; ++lane) least = std::min(least, minima[lane]);
-        if (least > bound) continue;
-      }
-      for (int64_t i = first; i < end; i += 2 * kMaskBits) {
-        uint64_t mask;
-        if (end - i >= 2 * kMaskBits) {
-          mask = mask_of(x + i, kMaskBits, codec, bound) |
-                 uint64_t{mask_of(x + i + kMaskBits, kMaskBits, codec, bound)} << kMaskBits;
-        } else {
-          const int64_t low = std::min(end - i, kMaskBits);
-          mask = mask_of(x + i, low, codec, bound) |
-                 uint64_t{mask_of(x + i + low, end - i - low, codec, bound)} << kMaskBits;
-        }
-        for (; mask != 0; mask &= mask - 1) {
-          const int64_t index = i + std::countr_zero(mask);
+      const int64_t end = std::min(block + block_size, n);
+      if (end - block == block_size && least_of_block(minima) > bound) continue;
+      for (int64_t first = block; first < end; first += kMaskBits) {
+        const int64_t size = std::min(kMaskBits, end - first);
+        for (uint64_t mask = mask_of(x + first, size, codec, bound); mask != 0;) {
+          const int64_t index = first + std::countr_zero(mask);
           candidates[count++] = {x[index], uint32_t(index)};
-        }
-        if (takes_ties && count >= k) {
-          // Every later tie has k keys ahead of it.
-          if (bound == 0) {
-            n = 0;
-            break;
-          }
-          takes_ties = false;
-          --bound;
+          mask &= mask - 1;
+          if (count != k) continue;
+          if (bound-- == 0) return count;
+          mask &= mask_of(x + first, size, codec, bound);
         }
       }
     }
-    for (int64_t i = 0; i < count; ++i)
-      candidates[i] = {codec.encode(candidates[i].key()), candidates[i].index()};
     return count;
   });
+  vectorized([=] {
+    for (int64_t i = 0; i < found; ++i)
+      candidates[i] = {codec.encode(candidates[i].key()), candidates[i].index()};
+  });
+  return found;
 }
 
 // Selects from rows of one length, one after the other, in the same scratch memory.
@@ -118,8 +117,8 @@ class Selector {
     for (int64_t depth; (depth = depth_of<Key>(n, k)) > 1;) {
       const int64_t blocks = n / (depth * kLanes<Key>);
       levels_.push_back({n, depth, blocks, minima});
-      // Keys below the bound, in groups and after the last block, and ties up to the end of a mask.
-      capacity_ = std::max(capacity_, std::min(n, depth * (k + kLanes<Key>)+k + 2 * kMaskBits));
+      // Keys below the bound, in groups and after the last block, and k ties.
+      capacity_ = std::max(capacity_, std::min(n, depth * (k + kLanes<Key>)+k));
       n = blocks * kLanes<Key>;
       minima += n;
     }
