@@ -25,9 +25,14 @@ struct RaggedRepeat {
   std::byte* out;  // [batch, counts.total, slice_bytes]
 };
 
-// Scratch for the partial sums of one column of `length` floats: a multiple of the accumulator's size.
+// The CUDA sums cut a column only if it is longer than kMaxUncutSum, and at most every kMinSumPart floats.
+constexpr int64_t kMaxUncutSum = 256, kMinSumPart = 128;
+
+// Scratch for the partial sums of one column of `length` floats: one on each side of a cut, and two bytes
+// towards the cut's record.
 inline int64_t partial_sum_bytes(int64_t length, FloatType type) {
-  return 2 * ceil_div(length, 64) * accumulator_bytes(type);
+  if (length <= kMaxUncutSum) return 0;
+  return round_up(length / kMinSumPart * (2 * accumulator_bytes(type) + 2), Workspace::kAlignment);
 }
 
 // out[i] = the sum of x[i, j] over j, in a fixed order.
