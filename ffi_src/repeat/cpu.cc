@@ -92,7 +92,7 @@ void repeat_padded(WordSlices<kWidth> slices, const std::byte* x, int64_t count,
 }
 
 void repeat_padded(AnySlices slices, const std::byte* x, int64_t count, int64_t times, std::byte* out) {
-  const auto repeat = [=]<size_t kBytes>(std::array<std::byte, kBytes> padded) mutable {
+  auto repeat = [=]<size_t kBytes>(std::array<std::byte, kBytes> padded) mutable {
     for (int64_t i = 0; i < count; ++i, x += slices.width) {
       std::memcpy(padded.data(), x, kBytes);
       for (int64_t j = 0; j < times; ++j, out += slices.width) std::memcpy(out, padded.data(), kBytes);
