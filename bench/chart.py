@@ -1,0 +1,61 @@
+"""Draws the README's chart from results/ops.json: for each op, a dot for the speed-up of each of its rows."""
+
+import math
+import statistics
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from bench import results
+
+CHART = Path(__file__).parents[1] / "docs/speedups.svg"
+
+_WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 760, 230, 650, 64, 28
+_TITLES = {
+    "sort_with_indices": "sort, argsort",
+    "repeat": "repeat_interleave, one count",
+    "ragged": "repeat_interleave, ragged",
+    "ragged_grad": "ragged gradient",
+    "gather_idx_grad": "gather_idx gradient",
+}
+
+
+def _text(x: float, y: float, anchor: str, text: str) -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{text}</text>'
+
+
+def draw(run: dict[str, Any]) -> str:
+    by_op = defaultdict(list)
+    for name, row in run["rows"].items():
+        if ratio := results.speedup(row):
+            by_op[name.split()[0]].append(ratio)
+    low = math.floor(math.log2(min(1, *map(min, by_op.values()))))
+    high = math.ceil(math.log2(max(2, *map(max, by_op.values()))))
+    bottom = _TOP + _LINE * len(by_op)
+
+    def x(ratio: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * (math.log2(ratio) - low) / (high - low), 1)
+
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + 36}" width="{_WIDTH}"'
+        ' font-family="sans-serif" font-size="13" fill="#24292f">',
+        '<rect width="100%" height="100%" rx="6" fill="white"/>',
+        _text(_WIDTH / 2, 24, "middle", "Speed-up over the faster of JAX and PyTorch; a dot for each size"),
+        _text(_WIDTH / 2, 44, "middle", f"{run['device']}, time in kernels"),
+    ]
+    for tick in (2.0**power for power in range(low, high + 1)):
+        colour = "#57606a" if tick == 1 else "#d8dee4"
+        parts.append(f'<path d="M{x(tick)} {_TOP}V{bottom}" stroke="{colour}"/>')
+        parts.append(_text(x(tick), bottom + 18, "middle", f"{tick:g}&#215;"))
+    for i, op in enumerate(sorted(by_op, key=lambda op: -statistics.geometric_mean(by_op[op]))):
+        y, ratios = _TOP + _LINE * (i + 0.5), by_op[op]
+        span = dict.fromkeys(f"{ratio:.1f}" for ratio in (min(ratios), max(ratios)))
+        parts.append(_text(_LEFT - 16, y + 4, "end", _TITLES.get(op, op)))
+        parts.append(f'<path d="M{x(1)} {y}H{x(max(ratios))}" stroke="#b6d7f7" stroke-width="3"/>')
+        parts += [f'<circle cx="{x(r)}" cy="{y}" r="5" fill="#0969da" fill-opacity=".7"/>' for r in ratios]
+        parts.append(_text(_RIGHT + 16, y + 4, "start", " to ".join(span) + "&#215;"))
+    return "\n".join([*parts, "</svg>\n"])
+
+
+if __name__ == "__main__":
+    CHART.write_text(draw(results.load(results.FOLDER / "ops.json")))

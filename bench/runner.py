@@ -1,0 +1,120 @@
+"""Measures a suite. All its points are prepared first, in parallel, so that nothing disturbs the timing."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+import jax_gatherops
+from bench.clocks import Call, Clock
+from bench.point import Point, Suite
+from bench.results import Row
+from bench.work import Work, torch
+
+# What XLA's alignment and a handler's few counters may add to any limit on scratch memory.
+_SCRATCH_SLACK = 16 << 10
+
+
+@dataclasses.dataclass
+class _Prepared:
+    work: Work
+    compiled: dict[str, Future[jax.stages.Compiled]]
+
+
+def _precision(point: Point) -> Any:
+    return jax.enable_x64(point.options.get("dtype") in ("f64", "i64"))
+
+
+def _prepare(point: Point, suite: Suite, pool: ThreadPoolExecutor) -> _Prepared:
+    with _precision(point):
+        work = jax.block_until_ready(point.build(np.random.default_rng(0), point.shape, **point.options))
+
+    def compile(f: Callable[..., Any]) -> jax.stages.Compiled:
+        with _precision(point):
+            return jax.jit(f).lower(*work.args).compile(suite.compiler_options or None)
+
+    ways = {"ours": functools.partial(work.ours, jax_gatherops)} | {
+        f"jax.{n}": f for n, f in work.jax.items()
+    }
+    return _Prepared(work, {name: pool.submit(compile, f) for name, f in ways.items()})
+
+
+def _torch_runs_here() -> bool:
+    return torch is not None and (jax.default_backend() == "cpu" or torch.cuda.is_available())
+
+
+def _calls(prepared: _Prepared) -> dict[str, Call]:
+    work = prepared.work
+
+    def run(compiled: Future[jax.stages.Compiled]) -> Any:
+        return compiled.result()(*work.args)
+
+    calls: dict[str, Call] = {name: functools.partial(run, f) for name, f in prepared.compiled.items()}
+    if work.torch and _torch_runs_here():
+        tensors = [torch.from_dlpack(x) for x in work.args]
+        calls |= {f"torch.{name}": functools.partial(f, *tensors) for name, f in work.torch.items()}
+    if work.numpy and jax.default_backend() == "cpu":
+        arrays = [np.asarray(x) for x in work.args]
+        calls |= {f"numpy.{name}": functools.partial(f, *arrays) for name, f in work.numpy.items()}
+    return calls
+
+
+def _agree(got: jax.Array, want: jax.Array, tolerance: float) -> bool:
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        return False
+    # PyTorch compares on the device without compiling.
+    on_device = _torch_runs_here()
+    a, b = (torch.from_dlpack(x) if on_device else np.asarray(x) for x in (got, want))
+    if not tolerance or got.dtype.kind in "biu":
+        return bool((a == b).all())
+    a, b = (x.float() if on_device else x.astype(np.float32) for x in (a, b))
+    return bool(((a - b) ** 2).sum() <= tolerance**2 * (b**2).sum())
+
+
+@contextlib.contextmanager
+def _noting_errors(row: Row, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        row.setdefault("errors", {})[name] = repr(error)[:200]
+
+
+def _measure(prepared: _Prepared, clock: Clock, row: Row) -> None:
+    work, calls = prepared.work, _calls(prepared)
+    checked = ["ours", f"jax.{next(iter(work.jax))}"]
+    working, results = {}, []
+    for name, call in calls.items():
+        with _noting_errors(row, name):
+            result = jax.block_until_ready(call())
+            working[name] = call
+            results += [jax.tree.leaves(result)] if name in checked else []
+    with contextlib.ExitStack() as stack:
+        if work.moved_bytes:
+            working["copy"] = stack.enter_context(clock.copy(work.moved_bytes // 2))
+        row["us"] = {name: round(us / work.iterations, 2) for name, us in clock.time(working).items()}
+    if len(results) == len(checked):
+        row["right"] = all(_agree(got, want, work.tolerance) for got, want in zip(*results, strict=True))
+    if "ours" in working and (memory := prepared.compiled["ours"].result().memory_analysis()):
+        row["scratch"] = memory.temp_size_in_bytes
+        if work.max_scratch_bytes is not None:
+            row["max_scratch"] = int(work.max_scratch_bytes) + _SCRATCH_SLACK
+
+
+def measure(suite: Suite, points: list[Point]) -> Iterator[tuple[Point, Row]]:
+    """A failure is noted in its row, and the run goes on."""
+    with ThreadPoolExecutor(os.cpu_count()) as compilers, ThreadPoolExecutor(os.cpu_count()) as builders:
+        starting = builders.submit(suite.clock)
+        queue = [builders.submit(_prepare, point, suite, compilers) for point in points]
+    clock = starting.result()
+    with clock.running():
+        for point in points:
+            row: Row = {"us": {}}
+            with _noting_errors(row, "point"), _precision(point):
+                _measure(queue.pop(0).result(), clock, row)
+            yield point, row

@@ -1,0 +1,15 @@
+"""The sizes that are timed, and the limits that they must meet."""
+
+from bench.suites import headline, sweep_copy, sweep_sort
+
+SUITES = {
+    "programs": headline.PROGRAMS,
+    "ops": headline.OPS,
+    "fusion": headline.FUSION,
+    "sweep_sort": sweep_sort.SUITE,
+    "sweep_copy": sweep_copy.SUITE,
+    "cpu": headline.CPU,
+}
+
+# The programs come first, because launches can stay slower in a process that has used CUPTI.
+GPU_SUITES = [name for name in SUITES if name != "cpu"]

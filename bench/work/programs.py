@@ -1,0 +1,192 @@
+"""One step of each example, beside the same step in plain JAX. Weights are random, in real models' shapes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from numpy.random import Generator
+
+from bench.work import Shape, Work, data
+from examples import decode, experts, gpt2, length_regulator
+
+_TOP_P = 0.9
+_END_ID = 0
+_CACHED_TOKENS = 64
+_TOLERANCE = 2e-2
+
+#: The width and depth of distilgpt2, and the width and hidden width of an expert in Granite 3.0 1B.
+MODEL_SIZES = {"gpt2": (768, 6), "expert": (1024, 512)}
+
+
+def _work(step: Callable[..., Any], args: tuple[Any, ...], ours: Any, **plain: Any) -> Work:
+    """``step`` takes the part that differs before its arguments."""
+    ways = {name: functools.partial(step, part) for name, part in plain.items()}
+    return Work(args, lambda ops, *args: step(ours, *args), ways, tolerance=_TOLERANCE)
+
+
+def _bfloat16(params: Any) -> Any:
+    return jax.device_put(jax.tree.map(lambda x: x.astype(jnp.bfloat16), params))
+
+
+def _language_model(rng: Generator, rows: int, vocabulary: int) -> tuple[gpt2.Params, gpt2.Cache]:
+    width, depth = MODEL_SIZES["gpt2"]
+    memory = functools.partial(data.random, rng, (rows, _CACHED_TOKENS, width), "bf16")
+    cache = gpt2.Cache([(memory(), memory()) for _ in range(depth)], data.below(rng, (rows,), 8))
+    return _bfloat16(gpt2.random_params(rng, vocabulary, width, depth)), cache
+
+
+def _draw(key: Array, logits: Array) -> Array:
+    return decode.draw(key, logits, None, _TOP_P)
+
+
+def _plain_draw(key: Array, logits: Array) -> Array:
+    negated, tokens = lax.sort_key_val(-logits, lax.broadcasted_iota(jnp.int32, logits.shape, 1))
+    return tokens[jnp.arange(len(tokens)), decode.draw_rank(key, -negated, _TOP_P)]
+
+
+def top_p(rng: Generator, shape: Shape) -> Work:
+    args = jax.random.key(0), data.random(rng, shape, "f32")
+    return _work(lambda draw, *args: draw(*args), args, _draw, sort=_plain_draw)
+
+
+def top_p_with_layers(rng: Generator, shape: Shape) -> Work:
+    def step(draw: Any, key: Array, tokens: Array, params: gpt2.Params, cache: gpt2.Cache) -> Any:
+        logits, cache = gpt2.forward(params, cache, tokens, _CACHED_TOKENS - 1)
+        return draw(key, logits), cache
+
+    rows, vocabulary = shape
+    args = jax.random.key(0), data.below(rng, (rows, 1), vocabulary), *_language_model(rng, *shape)
+    return _work(step, args, _draw, sort=_plain_draw)
+
+
+def _plain_select(logits: Array, beams: decode.Beams, end_id: int) -> decode.Beams:
+    batch, width, vocabulary = logits.shape
+    only_end = jnp.where(jnp.arange(vocabulary) == end_id, 0, -jnp.inf)
+    log_probs = jnp.where((beams.tokens == end_id)[..., None], only_end, jax.nn.log_softmax(logits))
+    scores, picked = lax.top_k((beams.scores[..., None] + log_probs).reshape(batch, -1), width)
+    return decode.Beams(picked % vocabulary, picked // vocabulary, scores)
+
+
+def _plain_select_by_beam(logits: Array, beams: decode.Beams, end_id: int) -> decode.Beams:
+    """In two stages, as the example does it."""
+    batch, width, _ = logits.shape
+    best, tokens = lax.top_k(logits, width)
+    finished = (beams.tokens == end_id)[..., None]
+    only_first = jnp.where(jnp.arange(width) == 0, 0, -jnp.inf)
+    log_probs = jnp.where(finished, only_first, best - jax.nn.logsumexp(logits, -1, keepdims=True))
+    scores, picked = lax.top_k((beams.scores[..., None] + log_probs).reshape(batch, -1), width)
+    tokens = jnp.where(finished, end_id, tokens).reshape(batch, -1)
+    return decode.Beams(jnp.take_along_axis(tokens, picked, 1), picked // width, scores)
+
+
+def _plain_reorder(cache: gpt2.Cache, parents: Array) -> gpt2.Cache:
+    batch, width = parents.shape
+    rows = (parents + width * jnp.arange(batch)[:, None]).ravel()
+    return cache._replace(layers=jax.tree.map(lambda x: x[rows], cache.layers))
+
+
+def _beams(rng: Generator, shape: Shape) -> decode.Beams:
+    """One in twenty has finished."""
+    return decode.Beams(
+        data.below(rng, shape, 20), data.below(rng, shape, shape[1]), data.random(rng, shape, "f32")
+    )
+
+
+def beam_selection(rng: Generator, shape: Shape) -> Work:
+    return _work(
+        lambda select, *args: select(*args, _END_ID),
+        (data.random(rng, shape, "f32"), _beams(rng, shape[:2])),
+        decode.select,
+        flat=_plain_select,
+        by_beam=_plain_select_by_beam,
+    )
+
+
+def beam_step_with_layers(rng: Generator, shape: Shape) -> Work:
+    def step(parts: Any, beams: decode.Beams, params: gpt2.Params, cache: gpt2.Cache) -> Any:
+        select, reorder = parts
+        logits, cache = gpt2.forward(params, cache, beams.tokens.reshape(-1, 1), _CACHED_TOKENS - 1)
+        beams = select(logits.reshape(shape), beams, _END_ID)
+        return beams, reorder(cache, beams.parents)
+
+    batch, width, vocabulary = shape
+    return _work(
+        step,
+        (_beams(rng, shape[:2]), *_language_model(rng, batch * width, vocabulary)),
+        (decode.select, decode.reorder),
+        flat=(_plain_select, _plain_reorder),
+        by_beam=(_plain_select_by_beam, _plain_reorder),
+    )
+
+
+def _plain_route(logits: Array, k: int) -> experts.Routes:
+    best, chosen = lax.top_k(logits, k)
+    order = jnp.argsort(chosen.ravel())
+    inverse = jnp.zeros_like(order).at[order].set(jnp.arange(order.size), unique_indices=True)
+    sizes = jnp.bincount(chosen.ravel(), length=logits.shape[1])
+    return experts.Routes(jax.nn.softmax(best), order, inverse, sizes)
+
+
+def routing(rng: Generator, shape: Shape, k: int) -> Work:
+    """From the router's logits ``[tokens, experts]`` to the gates and the permutation."""
+    args = (data.random(rng, shape, "f32"),)
+    return _work(lambda route, logits: route(logits, k), args, experts.route, sort=_plain_route)
+
+
+def routing_with_layers(rng: Generator, shape: Shape, k: int) -> Work:
+    """The forward and backward pass of the whole layer."""
+
+    def step(route: Any, params: experts.Params, x: Array, cotangent: Array) -> Any:
+        y, pullback = jax.vjp(lambda params, x: experts.mixture(params, x, k, route), params, x)
+        return y, pullback(cotangent)
+
+    width, hidden = MODEL_SIZES["expert"]
+    params = _bfloat16(experts.random_params(rng, width, hidden, shape[1], adapters=0))
+    args = params, *(data.random(rng, (shape[0], width), "bf16") for _ in range(2))
+    return _work(step, args, experts.route, sort=_plain_route)
+
+
+def _plain_regulate(hidden: Array, durations: Array, frames: int) -> Array:
+    held = jax.vmap(lambda x, counts: jnp.repeat(x, counts, 0, total_repeat_length=frames))(hidden, durations)
+    return jnp.where((jnp.arange(frames) < durations.sum(1, keepdims=True))[..., None], held, 0)
+
+
+def _plain_regulate_by_search(hidden: Array, durations: Array, frames: int) -> Array:
+    def hold(x: Array, counts: Array) -> Array:
+        phonemes = jnp.searchsorted(counts.cumsum(), jnp.arange(frames), "right", method="compare_all")
+        return x.at[phonemes].get(mode="fill", fill_value=0, indices_are_sorted=True)
+
+    return jax.vmap(hold)(hidden, durations)
+
+
+_REGULATORS = {"repeat": _plain_regulate, "searchsorted": _plain_regulate_by_search}
+
+
+def regulator(rng: Generator, shape: Shape, frames: int) -> Work:
+    """The forward and backward pass on ``[batch, phonemes, width]``."""
+
+    def step(regulate: Any, hidden: Array, durations: Array, cotangent: Array) -> Any:
+        held, pullback = jax.vjp(lambda x: regulate(x, durations, frames), hidden)
+        return held, pullback(cotangent)
+
+    size, length, width = shape
+    durations = length_regulator.random_batch(rng, size, length, frames).durations
+    args = data.random(rng, shape, "f32"), durations, data.random(rng, (size, frames, width), "f32")
+    return _work(step, args, length_regulator.regulate, **_REGULATORS)
+
+
+def regulator_with_layers(rng: Generator, shape: Shape, frames: int) -> Work:
+    """A training step."""
+    size, length, width = shape
+    return _work(
+        lambda regulate, *args: length_regulator.train_step(*args, regulate),
+        (
+            length_regulator.random_params(rng, width),
+            length_regulator.random_batch(rng, size, length, frames),
+        ),
+        length_regulator.regulate,
+        **_REGULATORS,
+    )

@@ -1,0 +1,101 @@
+"""The benchmarks, at tiny sizes. No time is asserted."""
+
+import dataclasses
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from bench import chart, report, results
+from bench.__main__ import run
+from bench.point import Suite, at
+from bench.suites import SUITES
+from bench.work import Work, data, programs
+from bench.work.sorts import argsort
+
+
+def tiny(point):
+    options = {
+        key: min(value, 2) if isinstance(value, int) else value for key, value in point.options.items()
+    }
+    return dataclasses.replace(point, shape=tuple(min(n, 3) for n in point.shape), options=options, base=None)
+
+
+def one_of_each_kind():
+    points = (tiny(point) for suite in SUITES.values() for point in suite.select())
+    return {(p.build.__name__, *sorted(p.options)): p for p in points}.values()
+
+
+@pytest.mark.parametrize("point", one_of_each_kind(), ids=lambda point: point.name)
+def test_every_contender_runs_and_ours_is_right(point, tmp_path, monkeypatch):
+    monkeypatch.setattr(programs, "MODEL_SIZES", {"gpt2": (64, 1), "expert": (8, 8)})
+    assert run(Suite([point]), "", tmp_path / "suite.json")
+    (row,) = results.load(tmp_path / "suite.json")["rows"].values()
+    assert "errors" not in row
+
+
+@pytest.mark.parametrize("kind", ["even", "skewed", "one_half", "mostly_zero"])
+def test_counts_have_the_asked_mean(kind):
+    assert data.counts(np.random.default_rng(0), (2, 50), 3, kind).sum(1).tolist() == [150, 150]
+
+
+def test_failures_are_recorded_and_the_run_goes_on(tmp_path):
+    def wrong(rng, shape):
+        return Work((data.random(rng, shape, "f32"),), lambda ops, x: -x, {"same": lambda x: x})
+
+    def broken(rng, shape):
+        raise MemoryError
+
+    path = tmp_path / "suite.json"
+    assert not run(Suite([at(wrong, (4,)), at(broken, (4,)), at(argsort, (4,), "f32")]), "", path)
+    rows = results.load(path)["rows"]
+    assert [results.misses(row, rows, 0) for row in rows.values()] == [["wrong result"], ["failed"], []]
+
+
+def test_a_pattern_brings_the_base_along_and_keeps_other_rows(tmp_path):
+    suite = Suite([at(argsort, (2,), "f32"), at(argsort, (4,), "f32").one_more(0)])
+    for pattern in " 2 ", " 5 ":
+        run(suite, pattern, tmp_path / "suite.json")
+    assert list(results.load(tmp_path / "suite.json")["rows"]) == [f"argsort {n} f32" for n in (2, 4, 5)]
+
+
+def row(ours, **limits):
+    return {"us": {"ours": ours, "jax.a": 30, "torch.b": 20, "copy": 1}, "right": True, **limits}
+
+
+RUN = {
+    "device": "a device",
+    "versions": {"jax": "1"},
+    "date": "today",
+    "method": "a method",
+    "noise": 0.03,
+    "rows": {
+        "sort fine": row(10.2, target=2, scratch=5, max_scratch=5),
+        "sort slow": row(40, target=1),
+        "top_k cliff": row(25.5, base="sort fine", max_growth=2),
+        "top_k hungry": row(1, scratch=6, max_scratch=5),
+    },
+}
+
+
+def test_verdicts():
+    assert [results.misses(row, RUN["rows"], RUN["noise"]) for row in RUN["rows"].values()] == [
+        [],
+        ["under 1x"],
+        ["2.50 times sort fine, over 2"],
+        ["6 bytes of scratch, over 5"],
+    ]
+
+
+@pytest.mark.parametrize("suite", ["ops", "sweep_sort"])
+def test_report_rewrites_only_between_markers(suite, tmp_path):
+    results.save(tmp_path / f"{suite}.json", RUN)
+    page = report.rewrite(f"before <!-- {suite} -->stale<!-- /{suite} --> after", tmp_path)
+    assert page.startswith("before ") and page.endswith(" after") and "stale" not in page
+    assert "| sort slow | 1.00 | 30.0 | 20.0 | 40.0 | 0.500&times; |" in page
+    assert ("| sort fine |" in page) == (suite == "ops")
+    assert report.rewrite(page, tmp_path) == page
+
+
+def test_chart_has_a_dot_for_each_row():
+    assert len(ElementTree.fromstring(chart.draw(RUN)).findall("{*}circle")) == len(RUN["rows"])
