@@ -12,6 +12,17 @@
 
 namespace gatherops {
 
+// Asks for huge pages behind memory that is about to be written. For fresh memory, a fault for every small
+// page takes about as long as sorting what the page holds, and many times as long as copying it.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t begin = (address + kHugePage - 1) & -kHugePage, end = (address + bytes) & -kHugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
 // An uninitialised array. The parts of a large one that are never written take no memory.
 template <class T>
 class Buffer {
@@ -19,14 +30,7 @@ class Buffer {
 
  public:
   explicit Buffer(int64_t size) : data_(size > 0 ? new T[size] : nullptr) {
-#ifdef MADV_HUGEPAGE
-    // A fault for every small page of fresh memory takes about as long as sorting what the page holds.
-    constexpr uintptr_t kHugePage = 2 << 20;
-    const uintptr_t address = reinterpret_cast<uintptr_t>(data());
-    const uintptr_t begin = (address + kHugePage - 1) & -kHugePage,
-                    end = (address + size * sizeof(T)) & -kHugePage;
-    if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
+    prefer_huge_pages(data(), size * sizeof(T));
   }
 
   T* data() const { return data_.get(); }

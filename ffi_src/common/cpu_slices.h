@@ -13,13 +13,20 @@ constexpr int64_t kSliceOverhead = 32;
 // Threads share a wider slice in pieces of this size, which is a multiple of sizeof(Fill).
 constexpr int64_t kSlicePieceBytes = 128 << 10;
 
+// Up to here, plain stores in order of address are quicker than the C library.
+constexpr int64_t kMaxInlineCopy = 1024;
+
 // memcpy of at least one byte, with no call for the sizes at which the call would take most of the time.
 inline void copy_bytes(std::byte* to, const std::byte* from, int64_t size) {
   const auto both_ends = [&](int64_t word) {
     std::memcpy(to, from, word);
     std::memcpy(to + size - word, from + size - word, word);
   };
-  if (size > 64) return void(std::memcpy(to, from, size));
+  if (size > kMaxInlineCopy) return void(std::memcpy(to, from, size));
+  if (size > 64) {
+    for (int64_t i = 0; i < size - 64; i += 64) std::memcpy(to + i, from + i, 64);
+    return void(std::memcpy(to + size - 64, from + size - 64, 64));
+  }
   if (size >= 32) return both_ends(32);
   if (size >= 16) return both_ends(16);
   if (size >= 8) return both_ends(8);

@@ -1,17 +1,14 @@
-// The transpose of gather_idx for ids that may repeat, on the CPU. Terms are added in the order of their
-// ids, and the time is linear in their number.
+// The transpose of gather_idx for ids that may repeat, on the CPU. The order of the additions
+// depends on the ids alone, and the time is linear in their number.
 #include <vector>
 
-#include "common/cpu_floats.h"
-#include "common/cpu_vectors.h"
+#include "common/cpu_row_sums.h"
 #include "common/thread_pool.h"
 #include "gather/problem.h"
 
 namespace gatherops {
 namespace {
 
-// Columns that are summed at a time; their sums stay in the first-level cache.
-constexpr int64_t kTileWidth = 1024;
 // Slices up to this width are too little work to be worth sorting by row.
 constexpr int64_t kMaxNarrowWidth = 4;
 // Following an id takes about as long as copying this many bytes.
@@ -66,37 +63,27 @@ class Pickers {
   std::vector<int64_t> first_, next_;
 };
 
-// Computes the columns [first, last) of one row of the result.
-template <class Float, class Stored = typename Float::Stored>
-void sum_row(const Pickers& pickers, int64_t row, const Stored* updates, int64_t width, int64_t first,
-             int64_t last, Stored* out) {
-  if (pickers.first(row) == Pickers::kEnd) return std::fill(out + first, out + last, Stored{});
-  vectorized([=, &pickers] {
-    for (int64_t column = first; column < last; column += kTileWidth) {
-      const int64_t size = std::min(kTileWidth, last - column);
-      typename Float::Sum sums[kTileWidth];
-      int64_t m = pickers.first(row);
-      for (int64_t c = 0; c < size; ++c) sums[c] = Float::widen(updates[m * width + column + c]);
-      while ((m = pickers.next(m)) != Pickers::kEnd) {
-        for (int64_t c = 0; c < size; ++c) sums[c] += Float::widen(updates[m * width + column + c]);
-      }
-      for (int64_t c = 0; c < size; ++c) out[column + c] = Float::narrow(sums[c]);
-    }
-  });
-}
-
 // Computes the elements [begin, end) of the result, row by row.
 template <class Float>
 void sum_wide(const ScatterSum& p, int64_t begin, int64_t end) {
   Pickers pickers(p.picks);
+  const RowSums<Float> sums;
   const int64_t entry_size = p.picks.limit * p.width;
   for_row_parts(begin, end, entry_size, [&](int64_t entry, int64_t entry_begin, int64_t entry_end) {
     pickers.read(entry);
     const auto* updates = updates_of<Float>(p, entry);
     auto* out = reinterpret_cast<typename Float::Stored*>(p.out) + entry * entry_size;
-    for_row_parts(entry_begin, entry_end, p.width, [&](int64_t row, int64_t first, int64_t last) {
-      sum_row<Float>(pickers, row, updates, p.width, first, last, out + row * p.width);
-    });
+    const auto sum_row = [=, &pickers, width = p.width](int64_t row, int64_t first, int64_t last) {
+      if (pickers.first(row) == Pickers::kEnd)
+        return void(std::fill_n(out + row * width + first, last - first, 0));
+      for (int64_t column = first; column < last; column += kSumTileWidth) {
+        const auto next_row = [&, m = pickers.first(row)]() mutable {
+          return m == Pickers::kEnd ? nullptr : updates + std::exchange(m, pickers.next(m)) * width + column;
+        };
+        sums.add(next_row, std::min(kSumTileWidth, last - column), out + row * width + column);
+      }
+    };
+    vectorized([&] { for_row_parts(entry_begin, entry_end, p.width, sum_row); });
   });
 }
 

@@ -87,7 +87,8 @@ void repeat_padded(WordSlices<kWidth> slices, const std::byte* x, int64_t count,
   for (int64_t i = 0; i < count; ++i, out += times * kWidth) {
     std::byte vector[kVectorBytes];
     for (int64_t lane = 0; lane < kLanes; ++lane) slices.copy(vector, lane, x, i);
-    for (int64_t j = 0; j < times; j += kLanes) std::memcpy(out + j * kWidth, vector, sizeof vector);
+    std::memcpy(out, vector, sizeof vector);
+    for (int64_t j = kLanes; j < times; j += kLanes) std::memcpy(out + j * kWidth, vector, sizeof vector);
   }
 }
 

@@ -1,7 +1,6 @@
 // Sums of runs of rows on the CPU. The order of the additions does not depend on the threads: long runs are
 // halved, which also keeps the rounding error small, and threads take whole halves.
-#include "common/cpu_floats.h"
-#include "common/cpu_vectors.h"
+#include "common/cpu_row_sums.h"
 #include "common/thread_pool.h"
 #include "repeat/cpu_segments.h"
 #include "repeat/problem.h"
@@ -9,13 +8,13 @@
 namespace gatherops {
 namespace {
 
-// Columns of a long run that are summed at a time; their sums stay in the first-level cache.
-constexpr int64_t kTileWidth = 512;
-// The most rows that are summed in registers. Each is a stream that the processor has to prefetch.
-constexpr int64_t kMaxShortRun = 16;
+// The most rows that are summed one group after the other.
+constexpr int64_t kMaxShortRun = 128;
 // Narrow rows are added this many at a time, as one wide row, so that the additions fill vectors.
 constexpr int64_t kFold = 32;
-constexpr int64_t kMaxFoldedWidth = kTileWidth / kFold;
+constexpr int64_t kMaxFoldedWidth = kSumTileWidth / kFold;
+// Short runs up to this width are summed a column at a time.
+constexpr int64_t kMaxScalarWidth = 3;
 // Runs of single floats up to this length are summed with no branch on the length.
 constexpr int kMaskedRun = 8;
 // Runs whose lengths are looked up together.
@@ -48,20 +47,34 @@ class Adder {
 
  private:
   void add_batch(const Stored* x, int64_t rows, const int64_t* starts, int64_t runs, Stored* out) const {
-    const int64_t max_short_run = width_ <= kMaxFoldedWidth ? 2 * kFold : kMaxShortRun;
+    const int64_t max_short_run = width_ <= kMaxFoldedWidth ? kFold : kMaxShortRun;
     vectorized([=, this, width = width_, first = first_, last = last_]() mutable {
       for (int64_t i = 0; i < runs; ++i, out += width) {
         const int64_t start = starts[i], length = starts[i + 1] - start;
         if (width == 1 && length <= kMaskedRun && start + kMaskedRun <= rows) {
           *out = Float::narrow(add_masked(x + start, length));
-        } else if (length <= max_short_run) {
-          add_short(x + start * width, length, width, first, last,
-                    [=](int64_t c, Sum sum) { out[c] = Float::narrow(sum); });
-        } else {
+        } else if (length > max_short_run) {
           add_long(x + start * width, length, out);
+        } else if (width <= kMaxScalarWidth) {
+          for (int64_t c = 0; c < width; ++c)
+            out[c] = Float::narrow(add_column(x, start * width + c, length, width));
+        } else {
+          for (int64_t column = first; column < last; column += kSumTileWidth) {
+            add_short(x + start * width, column, length, width, std::min(kSumTileWidth, last - column),
+                      out + column);
+          }
         }
       }
     });
+  }
+
+  static Sum add_column(const Stored* x, int64_t first, int64_t length, int64_t stride) {
+    Sum even = 0, odd = length % 2 ? Float::widen(x[first + (length - 1) * stride]) : 0;
+    for (; length >= 2; length -= 2, first += 2 * stride) {
+      even += Float::widen(x[first]);
+      odd += Float::widen(x[first + stride]);
+    }
+    return even + odd;
   }
 
   // Reads kMaskedRun floats. Those beyond the run are cleared as bits, since they may be NaN.
@@ -78,28 +91,19 @@ class Adder {
     return terms[0];
   }
 
-  // Calls put(column, sum) for the columns [first, last), some of them twice.
-  template <int kLanes = 32, class Put>
-  static void add_short(const Stored* x, int64_t rows, int64_t stride, int64_t first, int64_t last, Put put) {
-    if constexpr (kLanes > 1) {
-      if (last - first < kLanes) return add_short<(kLanes > 16 ? 16 : 1)>(x, rows, stride, first, last, put);
-    }
-    for (; first < last; first += kLanes) {
-      const int64_t column = std::min(first, last - kLanes);
-      Sum sums[kLanes] = {};
-      for (int64_t i = 0; i < rows; ++i) {
-#pragma GCC unroll 4
-        for (int c = 0; c < kLanes; ++c) sums[c] += Float::widen(x[i * stride + column + c]);
-      }
-#pragma GCC unroll 4
-      for (int c = 0; c < kLanes; ++c) put(column + c, sums[c]);
-    }
+  template <class Out>
+  void add_short(const Stored* x, int64_t column, int64_t rows, int64_t stride, int64_t size,
+                 Out* out) const {
+    const auto next_row = [=, i = int64_t{0}]() mutable {
+      return i < rows ? x + i++ * stride + column : nullptr;
+    };
+    sums_.add(next_row, size, out);
   }
 
   [[gnu::noinline]] void add_long(const Stored* x, int64_t length, Stored* out) const {
-    Sum sums[kTileWidth];
-    for (int64_t column = first_; column < last_; column += kTileWidth) {
-      const int64_t size = std::min(kTileWidth, last_ - column);
+    Sum sums[kSumTileWidth];
+    for (int64_t column = first_; column < last_; column += kSumTileWidth) {
+      const int64_t size = std::min(kSumTileWidth, last_ - column);
       if (width_ <= kMaxFoldedWidth) {
         add_folded(x, length, sums);
       } else {
@@ -121,10 +125,9 @@ class Adder {
   [[gnu::noinline]] void add_tile(const Stored* x, int64_t rows, int64_t stride, int64_t size,
                                   Sum* sums) const {
     if (rows <= kMaxShortRun) {
-      return vectorized(
-          [=] { add_short(x, rows, stride, 0, size, [=](int64_t c, Sum sum) { sums[c] = sum; }); });
+      return vectorized([=, this] { add_short(x, 0, rows, stride, size, sums); });
     }
-    Sum second[kTileWidth];
+    Sum second[kSumTileWidth];
     const auto add_half = [&](int64_t half) {
       if (half == 0) return add_tile(x, rows / 2, stride, size, sums);
       add_tile(x + rows / 2 * stride, rows - rows / 2, stride, size, second);
@@ -140,6 +143,7 @@ class Adder {
 
   int64_t width_, first_, last_;
   const ThreadPool& pool_;
+  RowSums<Float> sums_;
 };
 
 // Sums of kTimes single floats, with a lane of the vectors for each.
@@ -164,10 +168,10 @@ void for_sums(const ThreadPool& pool, int64_t runs, int64_t rows, FloatType type
   if (runs >= pool.num_tasks(runs * cost)) {
     return pool.for_ranges(runs, cost, [&](int64_t begin, int64_t end) { task(begin, end, 0, width); });
   }
-  const int64_t tiles = ceil_div(width, kTileWidth);
+  const int64_t tiles = ceil_div(width, kSumTileWidth);
   pool.for_ranges(runs * tiles, cost / tiles, [&](int64_t begin, int64_t end) {
     for_row_parts(begin, end, tiles, [&](int64_t run, int64_t first, int64_t last) {
-      task(run, run + 1, first * kTileWidth, std::min(last * kTileWidth, width));
+      task(run, run + 1, first * kSumTileWidth, std::min(last * kSumTileWidth, width));
     });
   });
 }
