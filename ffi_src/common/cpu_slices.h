@@ -14,7 +14,7 @@ constexpr int64_t kSliceOverhead = 32;
 constexpr int64_t kSlicePieceBytes = 128 << 10;
 
 // Up to here, plain stores in order of address are quicker than the C library.
-constexpr int64_t kMaxInlineCopy = 1024;
+constexpr int64_t kMaxInlineCopy = 2048;
 
 // memcpy of at least one byte, with no call for the sizes at which the call would take most of the time.
 inline void copy_bytes(std::byte* to, const std::byte* from, int64_t size) {

@@ -11,7 +11,7 @@ namespace {
 
 // Copies of a word that are stored at a time, whatever its count, so that small counts need no branch.
 template <int64_t kWidth>
-constexpr int64_t kBurst = std::max<int64_t>(32 / kWidth, 8);
+constexpr int64_t kBurst = std::max<int64_t>(16 / kWidth, 8);
 // A long run of a narrow slice is copied from its own start, in pieces that grow to about this size.
 constexpr int64_t kRunPieceBytes = 4096;
 constexpr int64_t kMinRunCount = 32;
@@ -19,18 +19,31 @@ constexpr int64_t kMinRunCount = 32;
 constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kMaxPaddedWidth = 4 * kVectorBytes;
 
+using Vector [[gnu::vector_size(kVectorBytes)]] = uint64_t;
+
+template <int64_t kWidth>
+Vector broadcast(const std::byte* x, int64_t i) {
+  uint64_t word = 0;
+  std::memcpy(&word, x + i * kWidth, kWidth);
+  constexpr uint64_t kOneInEachLane = ~uint64_t{0} / (~uint64_t{0} >> (64 - 8 * kWidth));
+  return Vector{} + word * kOneInEachLane;
+}
+
+void store(std::byte* to, Vector vector) { std::memcpy(to, &vector, sizeof vector); }
+
 // Writes `count` copies of x[i] from out[position] on. It may spoil the positions after them, up to `end`.
 template <int64_t kWidth>
 inline void write_run(WordSlices<kWidth> slices, std::byte* out, int64_t position, int64_t count, int64_t end,
                       const std::byte* x, int64_t i) {
-  std::byte word[kWidth];
-  slices.copy(word, 0, x, i);
   if (position + count + kBurst<kWidth> > end) [[unlikely]] {
-    for (int64_t j = 0; j < count; ++j) slices.copy(out, position + j, word, 0);
+    for (int64_t j = 0; j < count; ++j) slices.copy(out, position + j, x, i);
     return;
   }
+  const Vector copies = broadcast<kWidth>(x, i);
   do {
-    for (int64_t j = 0; j < kBurst<kWidth>; ++j) slices.copy(out, position + j, word, 0);
+    for (int64_t offset = 0; offset < kBurst<kWidth> * kWidth; offset += kVectorBytes) {
+      store(out + position * kWidth + offset, copies);
+    }
     position += kBurst<kWidth>;
   } while ((count -= kBurst<kWidth>) > 0);
 }
@@ -79,16 +92,17 @@ void interleave(const std::byte* x, int64_t count, std::byte* out) {
 }
 
 template <int64_t kWidth>
-void repeat_padded(WordSlices<kWidth> slices, const std::byte* x, int64_t count, int64_t times,
-                   std::byte* out) {
+void repeat_padded(WordSlices<kWidth>, const std::byte* x, int64_t count, int64_t times, std::byte* out) {
   if (times == 2) return interleave<kWidth, 2>(x, count, out);
   if (times == 4) return interleave<kWidth, 4>(x, count, out);
-  constexpr int64_t kLanes = kVectorBytes / kWidth;
-  for (int64_t i = 0; i < count; ++i, out += times * kWidth) {
-    std::byte vector[kVectorBytes];
-    for (int64_t lane = 0; lane < kLanes; ++lane) slices.copy(vector, lane, x, i);
-    std::memcpy(out, vector, sizeof vector);
-    for (int64_t j = kLanes; j < times; j += kLanes) std::memcpy(out + j * kWidth, vector, sizeof vector);
+  const int64_t run = times * kWidth;
+  if (run <= kVectorBytes) {
+    for (int64_t i = 0; i < count; ++i) store(out + i * run, broadcast<kWidth>(x, i));
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i, out += run) {
+    const Vector copies = broadcast<kWidth>(x, i);
+    for (int64_t offset = 0; offset < run; offset += kVectorBytes) store(out + offset, copies);
   }
 }
 
