@@ -12,7 +12,7 @@ class Histograms {
  public:
   // `n` is below 2^31.
   Histograms(int64_t n, int64_t bins, const ThreadPool& pool)
-      : Histograms(n, bins, pool, clamp(n / (kMinItemsPerCounter * bins), 1, max_chunks(n, pool))) {}
+      : Histograms(n, bins, pool, chunks_for(n, bins, pool)) {}
 
   // Calls f(begin, end, counters) for each chunk.
   template <class F>
@@ -65,13 +65,17 @@ class Histograms {
   static constexpr int64_t kItemCost = 16;
 
  private:
+  // A chunk has to outlast the waking of a thread, and the summing of its counters.
+  static constexpr int64_t kMinChunk = 96 << 10;
   static constexpr int64_t kMinItemsPerCounter = 4;
   static constexpr int64_t kChunksPerThread = 2;
   // Keeps the counters of different threads out of each other's cache lines.
   static constexpr int64_t kPadding = 32;
 
-  static int64_t max_chunks(int64_t n, const ThreadPool& pool) {
-    return clamp(kChunksPerThread * pool.num_threads(), 1, pool.num_tasks(n * kItemCost));
+  static int64_t chunks_for(int64_t n, int64_t bins, const ThreadPool& pool) {
+    if (pool.num_threads() <= 1) return 1;
+    return clamp(n / std::max(kMinChunk, kMinItemsPerCounter * bins), 1,
+                 kChunksPerThread * pool.num_threads());
   }
 
   Histograms(int64_t n, int64_t bins, const ThreadPool& pool, int64_t chunks)

@@ -16,18 +16,28 @@ constexpr int64_t kSlicePieceBytes = 128 << 10;
 // Up to here, plain stores in order of address are quicker than the C library.
 constexpr int64_t kMaxInlineCopy = 2048;
 
-// memcpy of at least one byte, with no call for the sizes at which the call would take most of the time.
+// Compilers split a memcpy of this size into the narrowest vectors, but not the copy of a vector.
+inline void copy_32_bytes(std::byte* to, const std::byte* from) {
+  typedef char Vector __attribute__((vector_size(32), aligned(1), may_alias));
+  *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(from);
+}
+
+// memcpy of at least one byte, with no call for the sizes at which the call would take much of the time.
 inline void copy_bytes(std::byte* to, const std::byte* from, int64_t size) {
+  if (size > kMaxInlineCopy) return void(std::memcpy(to, from, size));
+  if (size >= 32) {
+    int64_t i = 0;
+    for (; i < size - 64; i += 64) {
+      copy_32_bytes(to + i, from + i);
+      copy_32_bytes(to + i + 32, from + i + 32);
+    }
+    if (i < size - 32) copy_32_bytes(to + i, from + i);
+    return copy_32_bytes(to + size - 32, from + size - 32);
+  }
   const auto both_ends = [&](int64_t word) {
     std::memcpy(to, from, word);
     std::memcpy(to + size - word, from + size - word, word);
   };
-  if (size > kMaxInlineCopy) return void(std::memcpy(to, from, size));
-  if (size > 64) {
-    for (int64_t i = 0; i < size - 64; i += 64) std::memcpy(to + i, from + i, 64);
-    return void(std::memcpy(to + size - 64, from + size - 64, 64));
-  }
-  if (size >= 32) return both_ends(32);
   if (size >= 16) return both_ends(16);
   if (size >= 8) return both_ends(8);
   if (size >= 4) return both_ends(4);

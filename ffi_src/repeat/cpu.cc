@@ -66,17 +66,15 @@ inline void write_run(AnySlices slices, std::byte* out, int64_t position, int64_
 template <class Slices, class CountOf>
 int64_t write_runs(Slices slices, std::byte* out, int64_t position, int64_t end, const std::byte* x,
                    Segment segment, int64_t segments, CountOf count_of) {
-  int64_t stop = segment.start;
-  for (int64_t i = segment.index; i < segments; ++i) {
-    stop += count_of(i);
-    if (stop >= end) [[unlikely]] {
-      write_run(slices, out, position, end - position, end, x, i);
-      return end;
+  return vectorized([=]() mutable {
+    int64_t stop = segment.start;
+    for (int64_t i = segment.index; i < segments && position < end; ++i) {
+      stop = std::min(stop + count_of(i), end);
+      write_run(slices, out, position, stop - position, end, x, i);
+      position = stop;
     }
-    write_run(slices, out, position, stop - position, end, x, i);
-    position = stop;
-  }
-  return position;
+    return position;
+  });
 }
 
 // The functions below write every copy of `count` slices of up to kMaxPaddedWidth bytes, in whole vectors.
@@ -155,7 +153,7 @@ void run(const RaggedRepeat& p, const ThreadPool& pool) {
         const int32_t* values = static_cast<const int32_t*>(counts.values.data) + row_start;
         position = write([=](int64_t i) { return std::max(values[i], 0); });
       } else {
-        position = write([counts, row](int64_t i) { return counts(row, i); });
+        position = write([&counts, row](int64_t i) { return counts(row, i); });
       }
       if (last - position == 1) return slices.fill(out, position, p.fill);
       fill_bytes(out + position * slices.width, (last - position) * slices.width, p.fill);

@@ -11,6 +11,8 @@ namespace {
 
 // Strided rows that are copied out together, so that they use whole cache lines.
 constexpr int64_t kMaxTileRows = 16;
+// Transposing an element takes about as long as copying this many bytes.
+constexpr int64_t kTransposeCost = 16;
 
 // Sorts contiguous rows of one length, one after the other, in the same scratch memory.
 template <class Key>
@@ -106,10 +108,10 @@ void sort_contiguous(const Sort& p, int64_t keep, const ThreadPool& pool) {
   });
 }
 
-// Calls move(position, row) for a tile [length, rows], in an order that suits both it and its transpose.
+// Calls move(position, row) for a tile [length, rows], one cache line of the strided array after another.
 template <class Move>
 void transpose(int64_t length, int64_t rows, const ThreadPool& pool, Move move) {
-  pool.for_ranges(length, rows * Histograms::kItemCost, [&](int64_t begin, int64_t end) {
+  pool.for_ranges(length, rows * kTransposeCost, [&](int64_t begin, int64_t end) {
     const Move local = move;
     for (int64_t position = begin; position < end; ++position) {
       for (int64_t row = 0; row < rows; ++row) local(position, row);

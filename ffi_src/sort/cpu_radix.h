@@ -19,8 +19,8 @@ constexpr int64_t kSortItemCost = 64;
 template <class Item>
 Item* sort_cached(Item* items, Item* spare, int64_t n);
 
-// Threads call both functions side by side, with (first, count, items). All items have been read for the
-// last time before one is written, unless they are in order already.
+// Threads call both functions side by side, with (first, count, items). No item is read again
+// once its position has been written.
 template <class Item>
 struct ItemStream {
   std::function<void(int64_t, int64_t, Item*)> read;

@@ -1,5 +1,6 @@
 // Sorts items that fit in the cache: two or three counting passes over the leading bits, least significant
 // digit first, and then the few runs that those bits leave tied.
+#include <limits>
 #include <utility>
 
 #include "sort/cpu_radix.h"
