@@ -2,15 +2,12 @@
 // are equal and the sort is stable.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 #include "common/launch.cuh"
 
 namespace gatherops {
-
-#ifndef CE_MIX
-#define CE_MIX 4
-#endif
 
 // A word below 2^53. Read as a double it is that multiple of the least subnormal, so its sums and differences
 // are exact. A GPU with full-rate doubles orders such words without its integer unit, the busiest one here.
@@ -18,37 +15,45 @@ enum class Word53 : uint64_t {};
 
 namespace network {
 
-// Leaves the smaller word in `low`.
-template <class Word>
-__device__ __forceinline__ void order(Word& low, Word& high) {
-  const Word smaller = high < low ? high : low;
-  high = high < low ? low : high;
-  low = smaller;
-}
-
-template <class Word>
-__device__ __forceinline__ Word keep(Word mine, Word other, bool larger) {
-  return (other < mine) != larger ? other : mine;
-}
-
-__device__ __forceinline__ uint32_t keep(uint32_t mine, uint32_t other, bool larger) {
-  return larger ? max(mine, other) : min(mine, other);
-}
-
 #if __CUDA_ARCH__ == 900
+constexpr bool kFullRateDoubles = true;
+#else
+constexpr bool kFullRateDoubles = false;
+#endif
+constexpr int kSelectPeriod = 4;  // one comparator in so many selects, which balances the two units
+
+template <class Word>
+constexpr bool kAsDouble = kFullRateDoubles && std::is_same_v<Word, Word53>;
+
 __device__ __forceinline__ double as_double(Word53 word) { return __longlong_as_double(uint64_t(word)); }
 __device__ __forceinline__ Word53 as_word(double value) { return Word53(__double_as_longlong(value)); }
 
-__device__ __forceinline__ void order(Word53& low, Word53& high) {
-  const double difference = as_double(low) - as_double(high), twice_excess = difference + fabs(difference);
-  low = as_word(fma(-0.5, twice_excess, as_double(low)));
-  high = as_word(fma(0.5, twice_excess, as_double(high)));
+template <class Word>
+__device__ __forceinline__ bool less(Word a, Word b) {
+  if constexpr (kAsDouble<Word>) return as_double(a) < as_double(b);
+  return a < b;
 }
 
-__device__ __forceinline__ Word53 keep(Word53 mine, Word53 other, bool larger) {
-  return (as_double(other) < as_double(mine)) != larger ? other : mine;
+// The comparator that runs as step kStep: leaves the smaller of two items at kLow.
+template <int kStep, int kLow, int kHigh, class Word>
+__device__ __forceinline__ void order(Word* words) {
+  const Word a = words[kLow], b = words[kHigh];
+  if constexpr (kAsDouble<Word> && kStep % kSelectPeriod != 0) {
+    const double difference = as_double(a) - as_double(b), twice_excess = difference + fabs(difference);
+    words[kLow] = as_word(fma(-0.5, twice_excess, as_double(a)));
+    words[kHigh] = as_word(fma(0.5, twice_excess, as_double(b)));
+  } else {
+    words[kLow] = less(b, a) ? b : a;
+    words[kHigh] = less(b, a) ? a : b;
+  }
 }
-#endif
+
+// One side of a comparator between two threads.
+template <class Word>
+__device__ __forceinline__ Word keep(Word mine, Word other, bool larger) {
+  if constexpr (sizeof(Word) == 4) return larger ? max(mine, other) : min(mine, other);
+  return less(other, mine) != larger ? other : mine;
+}
 
 // The comparators of a network on kItems words, in the order in which they run.
 template <int kItems>
@@ -87,23 +92,11 @@ constexpr Comparators<kItems> kComparators = [] {
   return comparators;
 }();
 
-template <int kLow, int kHigh, class Word>
-__device__ __forceinline__ void order_items(Word* words) {
-#if __CUDA_ARCH__ == 900
-  if constexpr (sizeof(Word) == 8 && (kLow * 7 + kHigh * 3 + kLow / 4) % CE_MIX == CE_MIX - 1) {
-    const Word a = words[kLow], b = words[kHigh];
-    const bool swap = as_double(b) < as_double(a);
-    words[kLow] = swap ? b : a;
-    words[kHigh] = swap ? a : b;
-    return;
-  }
-#endif
-  order(words[kLow], words[kHigh]);
-}
-
 template <bool kBitonic, int kItems, class Word, int... kSteps>
-__device__ __forceinline__ void run_comparators(Word (&words)[kItems], std::integer_sequence<int, kSteps...>) {
-  (order_items<kComparators<kItems, kBitonic>.low[kSteps], kComparators<kItems, kBitonic>.high[kSteps]>(words),
+__device__ __forceinline__ void run_comparators(Word (&words)[kItems],
+                                                std::integer_sequence<int, kSteps...>) {
+  (order<kSteps, kComparators<kItems, kBitonic>.low[kSteps], kComparators<kItems, kBitonic>.high[kSteps]>(
+       words),
    ...);
 }
 
@@ -114,8 +107,10 @@ __device__ __forceinline__ void sort_in_thread(Word (&words)[kItems]) {
 
 template <class Word>
 __device__ __forceinline__ Word shuffle_xor(Word word, int mask) {
-  if constexpr (sizeof(Word) == 4) return __shfl_xor_sync(kAllLanes, word, mask);
-  else return Word(__shfl_xor_sync(kAllLanes, uint64_t(word), mask));
+  if constexpr (sizeof(Word) == 4)
+    return __shfl_xor_sync(kAllLanes, word, mask);
+  else
+    return Word(__shfl_xor_sync(kAllLanes, uint64_t(word), mask));
 }
 
 // One step between each thread and thread ^ mask. kMirrored pairs the first item with the partner's last.
@@ -132,7 +127,9 @@ __device__ __forceinline__ void step_in_warp(Word (&words)[kItems], int mask, bo
 
 template <bool kMirrored, int kItems, class Word>
 __device__ __forceinline__ void step_in_block(Word (&words)[kItems], int mask, bool larger, Word* exchange) {
-  const auto slots = [&](unsigned thread) { return exchange + thread / kWarp * kWarp * kItems + thread % kWarp; };
+  const auto slots = [&](unsigned thread) {
+    return exchange + thread / kWarp * kWarp * kItems + thread % kWarp;
+  };
   Word* mine = slots(threadIdx.x);
   const Word* other = slots(threadIdx.x ^ mask);
   __syncthreads();
@@ -145,30 +142,41 @@ __device__ __forceinline__ void step_in_block(Word (&words)[kItems], int mask, b
   }
 }
 
+// Finishes a merge whose steps at more than `distance` threads are done.
+template <int kItems, class Word>
+__device__ __forceinline__ void merge_in_warp(Word (&words)[kItems], int distance) {
+#pragma unroll 1
+  for (; distance > 0; distance /= 2) step_in_warp<false>(words, distance, threadIdx.x & distance);
+  sort_in_thread<true>(words);
+}
+
 }  // namespace network
 
-// Sorts the words (uint32_t, uint64_t or Word53) of each aligned team of `team` threads, a power of two:
-// thread t of a team ends with ranks t * kItems and up. Whole warps must call it. If a team is wider than a
-// warp the whole block must, and `exchange` is shared memory for kItems words a thread.
+// Sorts the words (uint32_t, uint64_t or Word53) of each aligned team of `team` lanes, a power of two:
+// member t of a team ends with ranks t * kItems and up. Whole warps must call it.
 template <int kItems, class Word>
-__device__ __forceinline__ void sort_network(Word (&words)[kItems], int team, Word* exchange = nullptr) {
-  using namespace network;
-  sort_in_thread<false>(words);
+__device__ __forceinline__ void sort_in_warp(Word (&words)[kItems], int team) {
+  network::sort_in_thread<false>(words);
 #pragma unroll 1
   for (int half = 1; half < team; half *= 2) {
-    int distance = half / 2;
-    if (half < kWarp) {
-      step_in_warp<true>(words, 2 * half - 1, threadIdx.x & half);
-    } else {
-      step_in_block<true>(words, 2 * half - 1, threadIdx.x & half, exchange);
+    network::step_in_warp<true>(words, 2 * half - 1, threadIdx.x & half);
+    network::merge_in_warp(words, half / 2);
+  }
+}
+
+// The same for teams of any power of two. The whole block must call it. If a team is wider than a warp,
+// `exchange` is shared memory for kItems words a thread, and its use is enclosed in barriers.
+template <int kItems, class Word>
+__device__ __forceinline__ void sort_network(Word (&words)[kItems], int team, Word* exchange = nullptr) {
+  sort_in_warp(words, min(team, kWarp));
 #pragma unroll 1
-      for (; distance >= kWarp; distance /= 2) {
-        step_in_block<false>(words, distance, threadIdx.x & distance, exchange);
-      }
+  for (int half = kWarp; half < team; half *= 2) {
+    network::step_in_block<true>(words, 2 * half - 1, threadIdx.x & half, exchange);
+#pragma unroll 1
+    for (int distance = half / 2; distance >= kWarp; distance /= 2) {
+      network::step_in_block<false>(words, distance, threadIdx.x & distance, exchange);
     }
-#pragma unroll 1
-    for (; distance > 0; distance /= 2) step_in_warp<false>(words, distance, threadIdx.x & distance);
-    sort_in_thread<true>(words);
+    network::merge_in_warp(words, kWarp / 2);
   }
   if (team > kWarp) __syncthreads();
 }

@@ -6,11 +6,15 @@
 namespace gatherops {
 
 // Launches the sort and returns true, or returns false if no on-chip kernel takes the problem.
-// Always true for n <= 4096.
+// Always true for n <= 4096, unless paths are turned off.
 bool sort_on_chip(const Sort&, Stream);
 
-// The kernels that it chooses from. The second returns false if a row does not fit.
+constexpr int kMaxNetworkRow = 1024;
+
+// The kernels that it chooses from. The network takes n <= kMaxNetworkRow. The radix sort returns whether a
+// row fits, and launches nothing if it does not.
 void sort_by_network(const Sort&, Stream);
+bool fits_block_radix(const Sort&);
 bool sort_by_block_radix(const Sort&, Stream);
 
 }  // namespace gatherops

@@ -1,5 +1,6 @@
 // Short rows: a team of threads sorts each with a network in registers.
 #include <bit>
+#include <limits>
 #include <type_traits>
 
 #include "sort/network.cuh"
@@ -7,28 +8,30 @@
 #include "sort/tile.cuh"
 
 namespace gatherops {
-int tune_items = 0, tune_threads = 128, tune_rows = 0;
 namespace {
 
 constexpr int kMinItems = Tiling::kOrderGroup;  // words a thread
 constexpr int kMaxItems = 32;
-constexpr int kBusyThreads = 256;  // a multiprocessor with fewer gains from fewer items a thread
-constexpr int kPositionBits = 13;
+constexpr int kMaxItemsAcrossWarps = 8;  // only few rows need teams wider than a warp
+constexpr int kTileThreads = 128;        // unless a team or a strip needs more
+constexpr int kMaxThreads = 512;
+constexpr int kBusyThreads = 128;  // a multiprocessor with fewer gains from fewer items a thread
+constexpr int kPositionBits = std::bit_width(kMaxNetworkRow - 1u);
 constexpr uint32_t kPositionMask = (1u << kPositionBits) - 1;
 
-constexpr int kLowBits = 53 - kPositionBits;  // of a key, that fit a word
+constexpr int kLowBits = std::numeric_limits<double>::digits - kPositionBits;  // of a key, that fit a word
 constexpr uint64_t kLowMask = (uint64_t{1} << kLowBits) - 1;
-
-constexpr int max_threads(int items) { return items > 16 ? 512 : 1024; }
 
 template <class Key>
 using WordOf = std::conditional_t<sizeof(Key) <= 2, uint32_t, Word53>;
 
 // A word is (key, position). An 8-byte key takes two rounds, its low bits first. The words of the second
-// are (high bits, rank after the first, position).
+// are (high bits, rank after the first, position). Padding has the largest key and the last positions.
+// Shared memory holds the elements and, from `work_offset`, first the exchange and then the order.
 template <class Key, int kItems>
-__global__ void __launch_bounds__(max_threads(kItems))
-    network_sort_kernel(const __grid_constant__ Tiling tiling, KeyCodec<Key> codec, int team_bits, int work_offset) {
+__global__ void __launch_bounds__(kMaxThreads)
+    network_sort_kernel(const __grid_constant__ Tiling tiling, KeyCodec<Key> codec, int team_bits,
+                        int work_offset) {
   using Word = WordOf<Key>;
   constexpr int kRounds = sizeof(Key) == 8 ? 2 : 1;
   extern __shared__ __align__(16) std::byte shared[];
@@ -56,7 +59,11 @@ __global__ void __launch_bounds__(max_threads(kItems))
   }
 #pragma unroll 1
   for (int round = 1;; ++round) {
-    sort_network(words, team, reinterpret_cast<Word*>(shared + work_offset));
+    if constexpr (kItems <= kMaxItemsAcrossWarps) {
+      sort_network(words, team, reinterpret_cast<Word*>(shared + work_offset));
+    } else {
+      sort_in_warp(words, team);
+    }
     if (round == kRounds) break;
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
@@ -83,7 +90,7 @@ template <class Key, int kItems>
 void launch_network(const Sort& p, Stream stream) {
   const int team = std::bit_ceil<uint32_t>(ceil_div(p.n, kItems));
   const int exchange_bytes = team > kWarp ? kItems * sizeof(WordOf<Key>) : 0;  // for each thread
-  for (int rows = tune_rows ? tune_rows : rows_per_tile(p, std::max(tune_threads / team, 1), max_threads(kItems) / team);; rows /= 2) {
+  for (int rows = rows_per_tile(p, std::max(kTileThreads / team, 1), kMaxThreads / team);; rows /= 2) {
     const Tiling tiling(p, rows, team * kItems);
     const int threads = round_up(tiling.rows() * team, kWarp);
     const int work_offset = tiling.element_bytes(sizeof(Key));
@@ -94,34 +101,22 @@ void launch_network(const Sort& p, Stream stream) {
   }
 }
 
-// More items a thread mean fewer steps between threads, but fewer threads to share the work. A network
-// holds 2^k or 3 * 2^k words, so that at most a third of it is padding.
+// More items a thread mean fewer steps between threads, but fewer threads to share the work.
 int items_per_thread(const Sort& p) {
-  if (tune_items) return tune_items;
   const int capacity = std::max<int>(std::bit_ceil<uint32_t>(p.n), kMinItems);
   const int64_t share = p.rows() * capacity / (multiprocessors() * kBusyThreads);
-  int items = std::min<int>(std::bit_floor<uint32_t>(clamp(share, kMinItems, kMaxItems)), capacity);
-  while (capacity / items > max_threads(items)) items *= 2;
-  return items >= 16 && p.n <= capacity / 4 * 3 ? items / 4 * 3 : items;
+  const int items = std::min<int>(std::bit_floor<uint32_t>(clamp(share, kMinItems, kMaxItems)), capacity);
+  if (capacity / items > kWarp) return std::min(items, kMaxItemsAcrossWarps);
+  // The team is a power of two, but its threads need not hold one: that saves most of the padding.
+  return round_up(ceil_div(p.n, capacity / items), kMinItems);
 }
 
 }  // namespace
 
 void sort_by_network(const Sort& p, Stream stream) {
   with_word(p.type.bytes, [&]<class Key>(Key) {
-#ifdef ONLY_F32
-    if constexpr (sizeof(Key) == 4) {
-#else
-    {
-#endif
-    switch (items_per_thread(p)) {
-      case 4: return launch_network<Key, 4>(p, stream);
-      case 8: return launch_network<Key, 8>(p, stream);
-      case 12: return launch_network<Key, 12>(p, stream);
-      case 16: return launch_network<Key, 16>(p, stream);
-      case 24: return launch_network<Key, 24>(p, stream);
-      default: return launch_network<Key, 32>(p, stream);
-    }}
+    with_items<4, 8, 12, 16, 20, 24, kMaxItems>(items_per_thread(p),
+                                                [&](auto items) { launch_network<Key, items>(p, stream); });
   });
 }
 

@@ -8,6 +8,7 @@
 #include <cuda_pipeline_primitives.h>
 
 #include <algorithm>
+#include <type_traits>
 
 #include "common/divisor.h"
 #include "common/launch.cuh"
@@ -48,23 +49,38 @@ struct Tiling {
   void* values;
   int32_t* indices;
   int64_t outer, inner;
-  Divisor<uint32_t> n, columns, strips;
-  int slabs;
-  int last_slabs, last_columns;  // of the tiles at the ends
-  int64_t group_stride;          // from one group of slabs to the next
-  // From one row to the next in shared memory; odd in units of an access, to spread rows over the banks.
+  Divisor<uint32_t> n;
+  Divisor<uint32_t> columns, strips;  // in a tile, and across a slab
+  int slabs;                          // in a tile
+  int last_slabs, last_columns;       // of the tiles at the ends
+  int64_t group_stride;               // from one group of slabs to the next
+  // From one row to the next in shared memory. Odd in units of an access, which spreads rows over the banks,
+  // except that contiguous elements stay as they are.
   int element_pitch, order_pitch;
 };
 
-// The most rows that a tile should have. `contiguous_rows` suits a last axis. Along any other, a tile must
-// be wide enough to use whole sectors. With few rows, tiles shrink so that more multiprocessors work.
-inline int rows_per_tile(const Sort& p, int contiguous_rows, int max_rows) {
+// How many adjacent rows a tile needs to use whole sectors of global memory.
+inline int sector_columns(const Sort& p) {
   constexpr int kSectorBytes = 32;
-  const int sector_columns = std::min<int64_t>(p.inner, kSectorBytes / std::min(p.type.bytes, 4));
-  int rows = std::min(std::max(contiguous_rows, sector_columns), max_rows);
+  return std::min<int64_t>(p.inner, kSectorBytes / std::min<int>(p.type.bytes, sizeof(int32_t)));
+}
+
+// The most rows that a tile should have: `min_rows`, or more for the sake of sectors, unless that leaves
+// most multiprocessors without a tile.
+inline int rows_per_tile(const Sort& p, int min_rows, int max_rows) {
+  int rows = std::min(std::max(min_rows, sector_columns(p)), max_rows);
   const int64_t busy_tiles = multiprocessors() / 2;
-  while (rows > contiguous_rows && p.rows() < rows * busy_tiles) rows /= 2;
+  while (rows > min_rows && p.rows() < rows * busy_tiles) rows /= 2;
   return rows;
+}
+
+// Calls `f` with the first of the compiled counts that is at least `items` (or the last), as a constant.
+template <int kFirst, int... kOthers, class F>
+auto with_items(int items, F f) {
+  if constexpr (sizeof...(kOthers) > 0) {
+    if (items > kFirst) return with_items<kOthers...>(items, f);
+  }
+  return f(std::integral_constant<int, kFirst>{});
 }
 
 // This block's tile. Key is the unsigned type as wide as an element.
@@ -192,7 +208,8 @@ class Tile {
   }
 
   template <int kCount>
-  __device__ __forceinline__ void store_contiguous(const uint16_t* order, Key* values, int32_t* indices) const {
+  __device__ __forceinline__ void store_contiguous(const uint16_t* order, Key* values,
+                                                   int32_t* indices) const {
 #pragma unroll 2
     for (int i = threadIdx.x * kCount; i < slabs_ * n(); i += blockDim.x * kCount) {
       const int row = t_.n.quotient(i);
