@@ -1,35 +1,120 @@
 // The copy engine: writes a result whose slices each come from some address, or are fill.
 //
 // A block takes a tile of the result, asks a Source where the tile's slices come from, and moves the bytes.
-// Each byte of the result is written once. A Source has either
-//   const std::byte* locate(int64_t slice, int part) const   the slice's address, or null for fill
-//   bool is_plain() const                                    whether `locate` is free of branches
-// or, if the block must work together to find them,
+// Each byte of the result is written once. A Source has
+//   const std::byte* locate(Index slice, int part) const   the slice's address, or null for fill
+// or, if the block must work together to find the addresses,
 //   void locate_all(const Tile&, const OriginTable&, void* shared) const
-// and, in both cases,
-//   std::byte* out(int part) const                           the result, of which there may be several
 #pragma once
 
 #include "common/paths.h"
+#include "copy/indexing.cuh"
 #include "copy/movers.cuh"
 
 namespace gatherops {
 
-constexpr int kCopyBlocksPerMultiprocessor = 5;
-constexpr int kCopyTileBytes = kCopyThreads * kVectorsInFlight * kVectorBytes;
-constexpr int kMaxTileSlices = 2048;
-constexpr int kMinShiftedWords = 64;               // below this, the seams cost more than small words do
-constexpr int64_t kMinInterleavedBytes = 1 << 20;  // from here on, a slice may leave L2 before its next use
+constexpr int kMinShiftedWords = 64;  // below this, the seams cost more than small words do
+constexpr int kMaxDirectWords = 4;    // above this, locating a slice again for each word costs too much
+constexpr int kTableTileBytes = 32 << 10;
+constexpr int kMaxTableSlices = 2048;
+constexpr int kTableBlocksPerMultiprocessor = 5;
+constexpr int64_t kMinInterleavedBytes = 12 << 20;  // from here on, a slice may leave L2 before its next use
 
 struct Copy {
   int64_t slices;  // in each part
   int64_t slice_bytes;
-  uintptr_t source_bits, out_bits;  // the OR of the buffers' addresses
+  uintptr_t source_bits;  // the OR of the addresses of all arrays that are read
   Fill fill;
-  bool rereads = false;  // whether several slices may have one source
-  int parts = 1;
+  bool rereads = false;      // whether several slices may have one source
   int64_t shared_bytes = 0;  // for locate_all
+
+  bool interleaves() const { return rereads && slice_bytes >= kMinInterleavedBytes; }
 };
+
+// Where a copy goes: one array, or several of the same size, called parts.
+template <int kCapacity = 1>
+struct Results {
+  int parts;
+  std::byte* arrays[kCapacity];
+
+  uintptr_t address_bits() const {
+    uintptr_t bits = 0;
+    for (int part = 0; part < parts; ++part) bits |= address_of(arrays[part]);
+    return bits;
+  }
+};
+
+inline Results<> into(std::byte* out) { return {1, {out}}; }
+
+// Blocks take the parts in turn, so that parts which read the same bytes do so together.
+struct BlockPlace {
+  uint32_t tile, part;
+};
+
+template <int kCapacity>
+__device__ BlockPlace place_block(Divisor<uint32_t> parts) {
+  if (kCapacity == 1) return {blockIdx.x, 0};
+  return {parts.quotient(blockIdx.x), parts.remainder(blockIdx.x)};
+}
+
+inline int choose_mover(const Copy& copy, uintptr_t out_bits) {
+  const int word = common_word_bytes(copy.slice_bytes | copy.source_bits | out_bits);
+  if (take_path("copy.vectors", word == kVectorBytes)) return word;
+  const bool can_shift = out_bits % kVectorBytes == 0 && copy.slice_bytes >= kMinShiftedWords * word;
+  if (take_path("copy.shifted", can_shift)) return kShiftedMover;
+  take_path("copy.words");
+  return std::min(word, 8);
+}
+
+// Directly: each thread locates what it moves, so nothing but its id comes before a load.
+
+struct DirectPlan {
+  Divisor<uint32_t> slice_bytes, parts;
+  uint32_t tile_bytes, total_bytes;
+  Fill fill;
+};
+
+template <int kMover, class Source, int kCapacity>
+__global__ void __launch_bounds__(kCopyThreads)
+    copy_direct(DirectPlan plan, const __grid_constant__ Source source,
+                const __grid_constant__ Results<kCapacity> results) {
+  const BlockPlace place = place_block<kCapacity>(plan.parts);
+  const uint32_t begin = place.tile * plan.tile_bytes;
+  const Borders borders{static_cast<int>(min(plan.tile_bytes, plan.total_bytes - begin)), plan.slice_bytes,
+                        begin};
+  const auto origin_of = [&](uint32_t slice) -> Origin {
+    const std::byte* address = source.locate(slice, place.part);
+    return address ? address + static_cast<int32_t>(begin - slice * plan.slice_bytes.value()) : nullptr;
+  };
+  move_tile<kMover>(borders, origin_of, plan.fill, results.arrays[place.part] + begin);
+}
+
+// For a Source with a CompactIndex. Returns false, having done nothing, if the copy needs the table. Slices
+// of a few small words are taken only with kSmallWords, which costs four more kernels.
+template <bool kSmallWords = false, class Source, int kCapacity>
+bool copy_directly(const Copy& copy, const Source& source, const Results<kCapacity>& results, Stream stream) {
+  const int64_t total_bytes = copy.slices * copy.slice_bytes;
+  const int mover = choose_mover(copy, results.address_bits());
+  const bool suits = mover == kVectorBytes || mover == kShiftedMover ||
+                     (kSmallWords && copy.slice_bytes <= kMaxDirectWords * mover);
+  if (!take_path("copy.direct", suits && are_compact({total_bytes}) && !copy.interleaves())) return false;
+
+  const int tile_bytes = share_of_block(results.parts * total_bytes, step_bytes(mover), round_bytes(mover));
+  const DirectPlan plan{Divisor<uint32_t>(copy.slice_bytes), Divisor<uint32_t>(results.parts),
+                        static_cast<uint32_t>(tile_bytes), static_cast<uint32_t>(total_bytes), copy.fill};
+  auto kernel = mover == kVectorBytes ? copy_direct<kVectorBytes, Source, kCapacity>
+                                      : copy_direct<kShiftedMover, Source, kCapacity>;
+  if constexpr (kSmallWords) {
+    if (mover != kVectorBytes && mover != kShiftedMover) {
+      kernel = with_word(mover, [](auto word) { return &copy_direct<sizeof(word), Source, kCapacity>; });
+    }
+  }
+  launch(kernel, {results.parts * ceil_div(total_bytes, tile_bytes), kCopyThreads}, stream, plan, source,
+         results);
+  return true;
+}
+
+// Through a table: the block locates each of its slices once, into shared memory. This takes any copy.
 
 struct OriginTable {
   Origin* origins;
@@ -40,80 +125,59 @@ struct OriginTable {
   }
 };
 
-struct CopyPlan {
-  static constexpr int kShifted = 0;
-
+struct TablePlan {
   Tiling tiling;
   Divisor<uint32_t> parts;
-  int word_bytes;  // or kShifted
+  int mover;
   int max_slices;
   int64_t slice_bytes;
   Fill fill;
 };
 
-template <class Source>
-__device__ void locate_each(const Source& source, const Tile& tile, int part, const OriginTable& table) {
-  // The two loops do the same. In the first, the compiler drops the branches and overlaps the loads of ids.
-  if (source.is_plain()) {
-#pragma unroll 4
-    for (int i = threadIdx.x; i < tile.slices; i += kCopyThreads) {
-      table.set(i, source.locate(tile.first_slice + i, part));
-    }
-  } else {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < tile.slices; i += kCopyThreads) {
-      table.set(i, source.locate(tile.first_slice + i, part));
-    }
-  }
-}
-
-template <class Source>
-__global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerMultiprocessor)
-    copy_tiles(const __grid_constant__ CopyPlan plan, const __grid_constant__ Source source) {
+template <class Source, int kCapacity>
+__global__ void __launch_bounds__(kCopyThreads, kTableBlocksPerMultiprocessor)
+    copy_tabled(const __grid_constant__ TablePlan plan, const __grid_constant__ Source source,
+                const __grid_constant__ Results<kCapacity> results) {
   extern __shared__ Origin origins[];
-  const int part = plan.parts.remainder(blockIdx.x);
-  const Tile tile = plan.tiling[plan.parts.quotient(blockIdx.x)];
+  const BlockPlace place = place_block<kCapacity>(plan.parts);
+  const Tile tile = plan.tiling[place.tile];
   if (tile.bytes <= 0) return;
 
   const OriginTable table{origins, tile.lead, plan.slice_bytes};
   if constexpr (requires { &Source::locate_all; }) {
     source.locate_all(tile, table, origins + plan.max_slices);
   } else {
-    locate_each(source, tile, part, table);
+#pragma unroll 1
+    for (int i = threadIdx.x; i < tile.slices; i += kCopyThreads)
+      table.set(i, source.locate(tile.first_slice + i, place.part));
   }
-  std::byte* out = source.out(part) + tile.begin;
+  std::byte* out = results.arrays[place.part] + tile.begin;
   __syncthreads();
 
-  if (plan.word_bytes == kVectorBytes) return move_words<Vector>(tile, origins, plan.fill, out);
-  if (plan.word_bytes == CopyPlan::kShifted) return move_shifted(tile, origins, plan.fill, out);
-  if (plan.word_bytes == 8) return move_words<uint64_t>(tile, origins, plan.fill, out);
-  if (plan.word_bytes == 4) return move_words<uint32_t>(tile, origins, plan.fill, out);
-  if (plan.word_bytes == 2) return move_words<uint16_t>(tile, origins, plan.fill, out);
-  move_words<uint8_t>(tile, origins, plan.fill, out);
+  const auto origin_of = [](uint32_t slice) { return origins[slice]; };
+  if (plan.mover == kVectorBytes) return move_tile<kVectorBytes>(tile, origin_of, plan.fill, out);
+  if (plan.mover == kShiftedMover) return move_tile<kShiftedMover>(tile, origin_of, plan.fill, out);
+  if (plan.mover == 8) return move_tile<8>(tile, origin_of, plan.fill, out);
+  if (plan.mover == 4) return move_tile<4>(tile, origin_of, plan.fill, out);
+  if (plan.mover == 2) return move_tile<2>(tile, origin_of, plan.fill, out);
+  move_tile<1>(tile, origin_of, plan.fill, out);
 }
 
-inline int choose_word_bytes(const Copy& copy) {
-  const int word = common_word_bytes(copy.slice_bytes | copy.source_bits | copy.out_bits);
-  if (take_path("copy.vectors", word == kVectorBytes)) return word;
-  const bool can_shift = copy.out_bits % kVectorBytes == 0 && copy.slice_bytes >= kMinShiftedWords * word;
-  if (take_path("copy.shifted", can_shift)) return CopyPlan::kShifted;
-  take_path("copy.words");
-  return std::min(word, 8);
-}
-
-template <class Source>
-void copy_slices(const Copy& copy, const Source& source, Stream stream) {
-  const int word_bytes = choose_word_bytes(copy);
-  const int step = kCopyThreads * (word_bytes == CopyPlan::kShifted ? kVectorBytes : word_bytes);
-  const int most = std::min<int64_t>(kCopyTileBytes, kMaxTileSlices * copy.slice_bytes);
-  const int tile_bytes = share_of_block(copy.parts * copy.slices * copy.slice_bytes, step, most);
-  const bool interleave =
-      take_path("copy.interleaved", copy.rereads && copy.slice_bytes >= kMinInterleavedBytes);
-  const Tiling tiling(copy.slices, copy.slice_bytes, tile_bytes, interleave);
-  const CopyPlan plan{
-      tiling, Divisor<uint32_t>(copy.parts), word_bytes, tiling.max_slices(), copy.slice_bytes, copy.fill};
+template <class Source, int kCapacity>
+void copy_through_table(const Copy& copy, const Source& source, const Results<kCapacity>& results,
+                        Stream stream) {
+  take_path("copy.table");
+  const int mover = choose_mover(copy, results.address_bits());
+  const int most = std::min<int64_t>(kTableTileBytes, kMaxTableSlices * copy.slice_bytes);
+  const int tile_bytes =
+      share_of_block(results.parts * copy.slices * copy.slice_bytes, step_bytes(mover), most);
+  const Tiling tiling(copy.slices, copy.slice_bytes, tile_bytes,
+                      take_path("copy.interleaved", copy.interleaves()));
+  const TablePlan plan{
+      tiling, Divisor<uint32_t>(results.parts), mover, tiling.max_slices(), copy.slice_bytes, copy.fill};
   const int64_t shared_bytes = plan.max_slices * sizeof(Origin) + copy.shared_bytes;
-  launch(copy_tiles<Source>, {copy.parts * tiling.tiles(), kCopyThreads, shared_bytes}, stream, plan, source);
+  launch(copy_tabled<Source, kCapacity>, {results.parts * tiling.tiles(), kCopyThreads, shared_bytes}, stream,
+         plan, source, results);
 }
 
 }  // namespace gatherops

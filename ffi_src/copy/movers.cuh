@@ -1,4 +1,4 @@
-// The two ways in which a block copies a tile, once it knows where each of the tile's slices comes from.
+// The ways in which a block copies a tile, given where each of the tile's slices comes from.
 #pragma once
 
 #include "copy/tiling.h"
@@ -9,25 +9,44 @@ namespace gatherops {
 constexpr int kCopyThreads = 256;
 constexpr int kVectorsInFlight = 4;  // loads that a thread starts before its first store
 constexpr int kWordsInFlight = 8;
-constexpr int kSeamsInFlight = 4;
+constexpr int kSeamsInFlight = 2;
 
-// Byte `at` of a tile is at origins[tile.slice_of(at)] + at, or is fill if that origin is null.
+// A mover is named by the bytes of the words that it copies, or is the one that shifts.
+constexpr int kShiftedMover = 0;
+
+// What a block moves with one store in each thread, and with all that the threads have in flight.
+constexpr int step_bytes(int mover) { return kCopyThreads * (mover == kShiftedMover ? kVectorBytes : mover); }
+constexpr int round_bytes(int mover) {
+  return step_bytes(mover) *
+         (mover == kShiftedMover || mover == kVectorBytes ? kVectorsInFlight : kWordsInFlight);
+}
+
+// Byte `at` of a tile is at origin_of(tile.slice_of(at)) + at, or is fill if that origin is null.
 using Origin = const std::byte*;
 
+// Asks about a byte outside the tile as about the nearest one inside, because a branch would make the loads
+// behind `origin_of` wait for each other.
+template <class OriginOf>
+__device__ Origin origin_near(const Borders& tile, OriginOf origin_of, int at) {
+  return origin_of(tile.slice_of(min(at, tile.bytes - 1)));
+}
+
 // For slices and addresses that are all multiples of the word.
-template <class Word>
-__device__ void move_words(const Tile& tile, const Origin* origins, const Fill& fill, std::byte* out) {
-  constexpr int kInFlight = sizeof(Word) == kVectorBytes ? kVectorsInFlight : kWordsInFlight;
-  constexpr int kStep = kCopyThreads * sizeof(Word);
+template <class Word, class OriginOf>
+__device__ void move_words(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
+  constexpr int kStep = step_bytes(sizeof(Word)), kInFlight = round_bytes(sizeof(Word)) / kStep;
   const Word filler = fill_word<Word>(fill, threadIdx.x * sizeof(Word));
 #pragma unroll 1
   for (int first = threadIdx.x * sizeof(Word); first < tile.bytes; first += kInFlight * kStep) {
     const int left = tile.bytes - first;
+    Origin origins[kInFlight];
     Word held[kInFlight];
 #pragma unroll
+    for (int k = 0; k < kInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
+#pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
-      const Origin origin = k * kStep < left ? origins[tile.slice_of(first + k * kStep)] : nullptr;
-      held[k] = origin ? __ldg(reinterpret_cast<const Word*>(origin + first + k * kStep)) : filler;
+      const Word* source = reinterpret_cast<const Word*>(origins[k] + first + k * kStep);
+      held[k] = (k * kStep < left) & (origins[k] != nullptr) ? __ldg(source) : filler;
     }
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
@@ -59,56 +78,77 @@ struct ShiftedVector {
   }
 };
 
-// The vectors whose loads could leave their slice: two at each border, which is one byte for each lane.
+// A seam is the vectors whose loads could leave their slice: two at each border, so one byte for each lane.
 constexpr int kSeamBytes = ShiftedVector::kBefore + ShiftedVector::kFromStart;
 static_assert(kSeamBytes == kWarp);
 
-inline __device__ void move_seams(const Tile& tile, const Origin* origins, const Fill& fill, std::byte* out) {
+template <class OriginOf>
+__device__ void move_seams(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
   constexpr int kWarps = kCopyThreads / kWarp;
   const int lane = threadIdx.x % kWarp;
   const uint8_t filler = fill_word<uint8_t>(fill, lane);
+  // Border i begins slice i. The seam of the one after the last slice may still reach into the tile.
+  const uint32_t end = tile.slice_of(tile.bytes - 1) + 2;
 #pragma unroll 1
-  for (int first = threadIdx.x / kWarp; first <= tile.slices; first += kSeamsInFlight * kWarps) {
+  for (uint32_t first = tile.slice_of(0) + threadIdx.x / kWarp; first < end;
+       first += kSeamsInFlight * kWarps) {
     int at[kSeamsInFlight];
+    bool inside[kSeamsInFlight];
     uint8_t held[kSeamsInFlight];
 #pragma unroll
     for (int k = 0; k < kSeamsInFlight; ++k) {
-      const int border = (first + k * kWarps) * tile.period.value() - tile.phase;
-      at[k] = ((border - ShiftedVector::kFromStart + kVectorBytes - 1) & -kVectorBytes) + lane;
-      const Origin origin = at[k] >= 0 && at[k] < tile.bytes ? origins[tile.slice_of(at[k])] : nullptr;
-      held[k] = origin ? __ldg(reinterpret_cast<const uint8_t*>(origin + at[k])) : filler;
+      const uint32_t border = (first + k * kWarps) * tile.period.value() - tile.phase;
+      const uint32_t byte =
+          ((border - ShiftedVector::kFromStart + kVectorBytes - 1) & ~(kVectorBytes - 1u)) + lane;
+      inside[k] = first + k * kWarps < end && byte < tile.bytes;
+      at[k] = inside[k] ? byte : 0;
+      const Origin origin = origin_of(tile.slice_of(at[k]));
+      held[k] =
+          inside[k] & (origin != nullptr) ? __ldg(reinterpret_cast<const uint8_t*>(origin + at[k])) : filler;
     }
 #pragma unroll
     for (int k = 0; k < kSeamsInFlight; ++k) {
-      if (at[k] >= 0 && at[k] < tile.bytes) out[at[k]] = std::byte{held[k]};
+      if (inside[k]) out[at[k]] = std::byte{held[k]};
     }
   }
 }
 
 // For an aligned result, and slices of at least kSeamBytes at any address: aligned stores of shifted loads.
-inline __device__ void move_shifted(const Tile& tile, const Origin* origins, const Fill& fill,
-                                    std::byte* out) {
-  constexpr int kStep = kCopyThreads * kVectorBytes;
+template <class OriginOf>
+__device__ void move_shifted(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
+  constexpr int kStep = step_bytes(kShiftedMover);
   const Vector filler = fill_word<Vector>(fill, 0);
 #pragma unroll 1
   for (int first = threadIdx.x * kVectorBytes; first < tile.bytes; first += kVectorsInFlight * kStep) {
+    Origin origins[kVectorsInFlight];
     ShiftedVector held[kVectorsInFlight];
     bool inner[kVectorsInFlight];
+#pragma unroll
+    for (int k = 0; k < kVectorsInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
 #pragma unroll
     for (int k = 0; k < kVectorsInFlight; ++k) {
       const int at = first + k * kStep;
       inner[k] =
           at < tile.bytes && tile.place_of(at) - ShiftedVector::kBefore < tile.period.value() - kSeamBytes;
-      const Origin origin = inner[k] ? origins[tile.slice_of(at)] : nullptr;
       held[k] = {{{filler.x, filler.y}, {filler.z, filler.w}, {}}, 0};
-      if (origin) held[k].load(origin + at);
+      if (inner[k] & (origins[k] != nullptr)) held[k].load(origins[k] + at);
     }
 #pragma unroll
     for (int k = 0; k < kVectorsInFlight; ++k) {
       if (inner[k]) *reinterpret_cast<Vector*>(out + first + k * kStep) = held[k].value();
     }
   }
-  move_seams(tile, origins, fill, out);
+  move_seams(tile, origin_of, fill, out);
+}
+
+template <int kMover, class OriginOf>
+__device__ void move_tile(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
+  if constexpr (kMover == kShiftedMover) move_shifted(tile, origin_of, fill, out);
+  if constexpr (kMover == kVectorBytes) move_words<Vector>(tile, origin_of, fill, out);
+  if constexpr (kMover == 8) move_words<uint64_t>(tile, origin_of, fill, out);
+  if constexpr (kMover == 4) move_words<uint32_t>(tile, origin_of, fill, out);
+  if constexpr (kMover == 2) move_words<uint16_t>(tile, origin_of, fill, out);
+  if constexpr (kMover == 1) move_words<uint8_t>(tile, origin_of, fill, out);
 }
 
 }  // namespace gatherops

@@ -8,21 +8,24 @@
 
 namespace gatherops {
 
-struct Tile {
-  int64_t begin;        // in the result
-  int bytes;            // may be zero or less, and then nothing else is set
-  int64_t first_slice;  // the slice that holds `begin`
-  int64_t lead;         // its bytes before `begin`
-  int slices;           // how many the tile touches
-
-  // Stand-ins for the slice's size and `lead` that fit 32 bits. They put every border that lies in or near
-  // the tile in its true place.
+// Where the slices' borders lie in a tile, in 32 bits. For huge slices `period` and `phase` are stand-ins,
+// which put every border in or near the tile in its true place.
+struct Borders {
+  int bytes;
   Divisor<uint32_t> period;
   uint32_t phase;
 
-  // For the byte `at` of the tile: which of the tile's slices holds it, and where in the period.
+  // For the byte `at` of the tile: which slice holds it, and where in the period.
   GATHEROPS_HD uint32_t slice_of(uint32_t at) const { return period.quotient(at + phase); }
   GATHEROPS_HD uint32_t place_of(uint32_t at) const { return period.remainder(at + phase); }
+};
+
+// `slice_of` counts from the tile's first slice. If `bytes` is not positive, nothing else is set.
+struct Tile : Borders {
+  int64_t begin;        // in the result
+  int64_t first_slice;  // the slice that holds `begin`
+  int64_t lead;         // its bytes before `begin`
+  int slices;           // how many the tile touches
 };
 
 class Tiling {

@@ -51,18 +51,25 @@ class StagedWords {
 
   __device__ Word* data() const { return reinterpret_cast<Word*>(shared_) + skew_; }
 
-  template <int kThreads>
+  __device__ int count() const { return count_; }
+
+  // The vectors that hold the words, and the words in them that come before the first.
+  __device__ Vector* vectors() const { return shared_; }
+  __device__ int vector_count() const { return (skew_ + count_ + kPerVector - 1) / kPerVector; }
+  __device__ int skew() const { return skew_; }
+
   __device__ void clear() const {
-    for (int v = threadIdx.x; v * kPerVector < skew_ + count_; v += kThreads) shared_[v] = Vector{};
+#pragma unroll 1
+    for (int v = threadIdx.x; v < vector_count(); v += blockDim.x) shared_[v] = Vector{};
   }
 
-  template <int kThreads>
   __device__ void store() const {
     const int head = min(-skew_ & (kPerVector - 1), count_);
     const int vectors = (count_ - head) / kPerVector, tail = head + vectors * kPerVector;
     const Vector* from = reinterpret_cast<const Vector*>(data() + head);
     Vector* to = reinterpret_cast<Vector*>(out_ + head);
-    for (int v = threadIdx.x; v < vectors; v += kThreads) to[v] = from[v];
+#pragma unroll 1
+    for (int v = threadIdx.x; v < vectors; v += blockDim.x) to[v] = from[v];
     if (threadIdx.x < head) out_[threadIdx.x] = data()[threadIdx.x];
     if (tail + threadIdx.x < count_) out_[tail + threadIdx.x] = data()[tail + threadIdx.x];
   }

@@ -5,31 +5,38 @@
 namespace gatherops {
 namespace {
 
+template <class Index>
 struct GatherSource {
-  Divisor<uint64_t> count;
-  Gather p;
+  const std::byte* x;
+  Index limit, slice_bytes;
+  Divisor<Index> count;
+  PickReader<Index> pick;
+  EntryMap<Index> x_entry;
 
-  __device__ std::byte* out(int) const { return p.out; }
-  __device__ bool is_plain() const {
-    return p.picks.ids.is_int32() && p.picks.map.is_identity() && p.x.map.is_identity();
-  }
+  explicit GatherSource(const Gather& p)
+      : x(p.x.data),
+        limit(p.picks.limit),
+        slice_bytes(p.slice_bytes),
+        count(p.picks.count),
+        pick(p.picks, p.batch),
+        x_entry(p.x.map, p.batch) {}
 
-  __device__ const std::byte* locate(int64_t slice, int) const {
-    const int64_t entry = count.quotient(slice), id = p.picks(entry, count.remainder(slice));
-    return id == Picks::kNothing ? nullptr : p.x.data + (p.x.map(entry) * p.picks.limit + id) * p.slice_bytes;
+  __device__ const std::byte* locate(Index slice, int) const {
+    const Index id = pick(slice);
+    const std::byte* source = slice_at(x, x_entry(count.quotient(slice)) * limit + id, slice_bytes);
+    return id == kNoPick<Index> ? nullptr : source;
   }
 };
 
 }  // namespace
 
 void run(const Gather& p, Stream stream) {
-  const Copy copy{.slices = p.batch * p.picks.count,
-                  .slice_bytes = p.slice_bytes,
-                  .source_bits = address_of(p.x.data),
-                  .out_bits = address_of(p.out),
-                  .fill = p.fill,
-                  .rereads = p.picks.count > 1 || !p.x.map.is_identity()};
-  copy_slices(copy, GatherSource{Divisor<uint64_t>(p.picks.count), p}, stream);
+  const bool rereads = p.picks.count > 1 || !p.x.map.is_identity();
+  const Copy copy{p.batch * p.picks.count, p.slice_bytes, address_of(p.x.data), p.fill, rereads};
+  const bool compact = is_compact(p.picks, p.batch) && is_compact(p.x.map, p.batch) &&
+                       are_compact({entries_of(p.x.map, p.batch) * p.picks.limit, p.slice_bytes});
+  if (compact && copy_directly<true>(copy, GatherSource<CompactIndex>(p), into(p.out), stream)) return;
+  copy_through_table(copy, GatherSource<GeneralIndex>(p), into(p.out), stream);
 }
 
 }  // namespace gatherops

@@ -7,117 +7,129 @@
 namespace gatherops {
 namespace {
 
-constexpr int kMinEngineBytes = 32;
+constexpr int kMinEngineWords = 128;
 constexpr int kThreads = 256;
 constexpr int kWordsPerThread = 4;
 constexpr int kResultsPerBlock = 16;
 
-// The results from `first` on. A stack is one array, with `stacked` results in each of its entries.
-template <int kCapacity>
+// For the results from `first` on. A stack is one array, with `stacked` results in each of its entries.
+template <class Index>
 struct DemultiplexSource {
-  Divisor<uint64_t> rows, stacked;
-  int64_t slice_bytes, first;
-  Picks picks;
-  Batched updates;
-  std::byte* arrays[kCapacity];
+  const std::byte* updates;
+  Index count, slice_bytes, first;
+  Divisor<Index> rows, stacked;
+  PickReader<Index> pick;
+  EntryMap<Index> own_entry;
 
-  __device__ std::byte* out(int part) const { return arrays[part]; }
-  __device__ bool is_plain() const {
-    return picks.ids.is_int32() && picks.map.is_identity() && updates.map.is_identity();
+  DemultiplexSource(const Demultiplex& p, size_t first)
+      : updates(p.updates.data),
+        count(p.picks.count),
+        slice_bytes(p.slice_bytes),
+        first(first),
+        rows(p.rows),
+        stacked(p.stacked ? p.picks.limit : 1),
+        pick(p.picks, p.batch),
+        own_entry(p.updates.map, p.batch) {}
+
+  // Rows without an id read the last one's, in vain, which spares a branch.
+  __device__ Index id(Index entry, Index row) const {
+    const Index picked = pick(entry * count + min(row, count - 1));
+    return row < count ? picked : kNoPick<Index>;
   }
 
-  __device__ int64_t id(int64_t entry, int64_t row) const {
-    return row < picks.count ? picks(entry, row) : Picks::kNothing;
+  __device__ const std::byte* update(Index entry, Index row) const {
+    return slice_at(updates, own_entry(entry) * count + min(row, count - 1), slice_bytes);
   }
 
-  __device__ const std::byte* update(int64_t entry, int64_t row) const {
-    return updates.data + (updates.map(entry) * picks.count + row) * slice_bytes;
-  }
-
-  __device__ const std::byte* locate(int64_t slice, int part) const {
-    const int64_t result = rows.quotient(slice), row = rows.remainder(slice),
-                  entry = stacked.quotient(result);
-    return id(entry, row) == first + part + stacked.remainder(result) ? update(entry, row) : nullptr;
+  __device__ const std::byte* locate(Index slice, int part) const {
+    const Index result = rows.quotient(slice), row = rows.remainder(slice), entry = stacked.quotient(result);
+    const std::byte* source = update(entry, row);
+    return id(entry, row) == first + part + stacked.remainder(result) ? source : nullptr;
   }
 };
 
 struct WordPlan {
-  int64_t words;  // in all entries of one result
-  int64_t results;
-  Divisor<uint64_t> width;
+  uint32_t words;  // in all entries of one result
+  uint32_t results;
+  Divisor<uint32_t> width;
   Divisor<uint32_t> groups;  // of kResultsPerBlock results
 };
 
-template <class Word, int kCapacity>
+template <class Word>
 __global__ void __launch_bounds__(kThreads)
-    demultiplex_words(WordPlan plan, const __grid_constant__ DemultiplexSource<kCapacity> source) {
-  const int64_t first_word =
-      int64_t{plan.groups.quotient(blockIdx.x)} * kWordsPerThread * kThreads + threadIdx.x;
-  const int64_t first_result = int64_t{plan.groups.remainder(blockIdx.x)} * kResultsPerBlock;
-  const int64_t entry_words = source.rows.value() * plan.width.value(), stacked = source.stacked.value();
+    demultiplex_words(WordPlan plan, DemultiplexSource<CompactIndex> source,
+                      const __grid_constant__ Results<kFewArrays> outs) {
+  const uint32_t first_word = plan.groups.quotient(blockIdx.x) * kWordsPerThread * kThreads + threadIdx.x;
+  const uint32_t first_result = plan.groups.remainder(blockIdx.x) * kResultsPerBlock;
+  const uint32_t entry_words = source.rows.value() * plan.width.value(), stacked = source.stacked.value();
 
   Word held[kWordsPerThread];
-  int64_t place[kWordsPerThread];
-  int target[kWordsPerThread];
+  uint32_t place[kWordsPerThread], target[kWordsPerThread];
 #pragma unroll
   for (int k = 0; k < kWordsPerThread; ++k) {
-    const int64_t i = min(first_word + k * kThreads, plan.words - 1), slice = plan.width.quotient(i);
-    const int64_t entry = source.rows.quotient(slice), row = source.rows.remainder(slice);
-    const Word* update = reinterpret_cast<const Word*>(source.update(entry, row));
-    held[k] = row < source.picks.count ? __ldg(update + plan.width.remainder(i)) : 0;
-    target[k] = clamp(source.id(entry, row) - source.first - first_result, -1, kResultsPerBlock);
+    const uint32_t i = min(first_word + k * kThreads, plan.words - 1), slice = plan.width.quotient(i);
+    const uint32_t entry = source.rows.quotient(slice), row = source.rows.remainder(slice);
+    held[k] = __ldg(reinterpret_cast<const Word*>(source.update(entry, row)) + plan.width.remainder(i));
+    target[k] = source.id(entry, row);
     place[k] = i + entry * (stacked - 1) * entry_words;
   }
 
-  const int results = min(plan.results - first_result, int64_t{kResultsPerBlock});
-  for (int j = 0; j < results; ++j) {
-    Word* out = stacked > 1 ? reinterpret_cast<Word*>(source.out(0)) + (first_result + j) * entry_words
-                            : reinterpret_cast<Word*>(source.out(first_result + j));
+  const uint32_t end_result = min(plan.results, first_result + kResultsPerBlock);
+#pragma unroll 1
+  for (uint32_t result = first_result; result < end_result; ++result) {
+    Word* out = stacked > 1 ? reinterpret_cast<Word*>(outs.arrays[0]) + result * entry_words
+                            : reinterpret_cast<Word*>(outs.arrays[result]);
 #pragma unroll
     for (int k = 0; k < kWordsPerThread; ++k) {
-      if (first_word + k * kThreads < plan.words) out[place[k]] = target[k] == j ? held[k] : 0;
+      if (first_word + k * kThreads < plan.words) out[place[k]] = target[k] == result ? held[k] : Word{};
     }
   }
 }
 
 template <int kCapacity>
-void launch_from(const Demultiplex& p, size_t first, Stream stream) {
-  const int arrays = std::min<size_t>(kCapacity, p.outs.size() - first);
-  const int64_t stacked = p.stacked ? p.picks.limit : 1;
-  DemultiplexSource<kCapacity> source{Divisor<uint64_t>(p.rows),
-                                      Divisor<uint64_t>(stacked),
-                                      p.slice_bytes,
-                                      static_cast<int64_t>(first),
-                                      p.picks,
-                                      p.updates};
-  Copy copy{.slices = p.batch * stacked * p.rows,
-            .slice_bytes = p.slice_bytes,
-            .source_bits = address_of(p.updates.data),
-            .parts = arrays};
-  for (int i = 0; i < arrays; ++i) {
-    source.arrays[i] = p.outs[first + i];
-    copy.out_bits |= address_of(source.arrays[i]);
+Results<kCapacity> results_from(const Demultiplex& p, size_t first) {
+  Results<kCapacity> results{static_cast<int>(std::min<size_t>(kCapacity, p.outs.size() - first))};
+  std::copy_n(p.outs.begin() + first, results.parts, results.arrays);
+  return results;
+}
+
+// Returns false, having done nothing, if the problem needs the engine's table.
+bool run_compact(const Demultiplex& p, const Copy& copy, Stream stream) {
+  const DemultiplexSource<CompactIndex> source(p, 0);
+  const Results<kFewArrays> outs = results_from<kFewArrays>(p, 0);
+  const int word_bytes = common_word_bytes(p.slice_bytes | copy.source_bits | outs.address_bits());
+  const int64_t width = p.slice_bytes / word_bytes;
+  const bool narrow = word_bytes == kVectorBytes || width < kMinEngineWords;
+  if (!take_path("demultiplex.words", narrow && are_compact({copy.slices * width}))) {
+    return copy_directly(copy, source, outs, stream);
   }
-  if (!take_path("demultiplex.words", p.slice_bytes < kMinEngineBytes)) {
-    take_path("demultiplex.engine");
-    return copy_slices(copy, source, stream);
-  }
-  with_word(common_word_bytes(p.slice_bytes | copy.source_bits | copy.out_bits), [&]<class Word>(Word) {
-    const int64_t width = p.slice_bytes / sizeof(Word), words = p.batch * p.rows * width;
-    const int64_t results = arrays * stacked, groups = ceil_div(results, kResultsPerBlock);
-    const WordPlan plan{words, results, Divisor<uint64_t>(width), Divisor<uint32_t>(groups)};
-    launch(demultiplex_words<Word, kCapacity>,
-           {ceil_div(words, kWordsPerThread * kThreads) * groups, kThreads}, stream, plan, source);
-  });
+  const int64_t words = p.batch * p.rows * width, groups = ceil_div(p.picks.limit, kResultsPerBlock);
+  const WordPlan plan{uint32_t(words), uint32_t(p.picks.limit), Divisor<uint32_t>(width),
+                      Divisor<uint32_t>(groups)};
+  const auto kernel = word_bytes == kVectorBytes
+                          ? demultiplex_words<Vector>
+                          : with_word(word_bytes, []<class Word>(Word) { return &demultiplex_words<Word>; });
+  launch(kernel, {ceil_div(words, kWordsPerThread * kThreads) * groups, kThreads}, stream, plan, source,
+         outs);
+  return true;
 }
 
 }  // namespace
 
 void run(const Demultiplex& p, Stream stream) {
-  with_capacity(p.outs.size(), [&](auto capacity) {
-    for (size_t first = 0; first < p.outs.size(); first += capacity)
-      launch_from<capacity.value>(p, first, stream);
-  });
+  const Copy copy{p.batch * (p.stacked ? p.picks.limit : 1) * p.rows, p.slice_bytes,
+                  address_of(p.updates.data)};
+  if (p.picks.count == 0) {
+    for (std::byte* out : p.outs) check(cudaMemsetAsync(out, 0, copy.slices * p.slice_bytes, stream));
+    return;
+  }
+  const bool compact = p.outs.size() <= kFewArrays && is_compact(p.picks, p.batch) &&
+                       is_compact(p.updates.map, p.batch) && are_compact({copy.slices, p.slice_bytes});
+  if (compact && run_compact(p, copy, stream)) return;
+  for (size_t first = 0; first < p.outs.size(); first += kManyArrays) {
+    copy_through_table(copy, DemultiplexSource<GeneralIndex>(p, first), results_from<kManyArrays>(p, first),
+                       stream);
+  }
 }
 
 }  // namespace gatherops

@@ -8,34 +8,6 @@ namespace {
 
 constexpr int kMaxMaps = 4;  // distinct ones in a launch
 
-// Serves the inputs from `first` up to `end`. The first launch fills the slices of later inputs, and the
-// later launches copy what they do not serve onto itself. A stack is one array, whose inputs are `stride`
-// apart.
-template <int kCapacity>
-struct MultiplexSource {
-  Divisor<uint64_t> count;
-  int64_t slice_bytes, entry_bytes, stride;
-  int64_t first, end;
-  std::byte* result;
-  bool all_identity;
-  Picks picks;
-  const std::byte* arrays[kCapacity];
-  uint8_t map_of[kCapacity];
-  BatchMap maps[kMaxMaps];
-
-  __device__ std::byte* out(int) const { return result; }
-  __device__ bool is_plain() const { return picks.ids.is_int32() && picks.map.is_identity() && all_identity; }
-
-  __device__ const std::byte* locate(int64_t slice, int) const {
-    const int64_t entry = count.quotient(slice), row = count.remainder(slice), id = picks(entry, row);
-    const bool served = id >= first && id < end;
-    const int array = served && stride == 0 ? id - first : 0;
-    const int64_t own_entry = all_identity ? entry : maps[map_of[array]](entry);
-    const std::byte* source = arrays[array] + own_entry * entry_bytes + id * stride + row * slice_bytes;
-    return served ? source : first == 0 ? nullptr : result + slice * slice_bytes;
-  }
-};
-
 // Tells maps apart. A map is linear in the batch's coordinates, so it is known by its value one step along
 // each dimension, and those entries all divide the batch.
 class MapProbes {
@@ -54,45 +26,98 @@ class MapProbes {
   std::vector<int64_t> entries_;
 };
 
+// Where rows lie within the arrays. A stack is one array, whose inputs are `stride` slices apart.
+template <class Index>
+struct Rows {
+  Divisor<Index> count;
+  Index slice_bytes, entry_slices, stride;
+
+  explicit Rows(const Multiplex& p)
+      : count(p.picks.count),
+        slice_bytes(p.slice_bytes),
+        entry_slices(p.stacked ? p.picks.limit * p.rows : p.rows),
+        stride(p.stacked ? p.rows : 0) {}
+
+  __device__ const std::byte* locate(const std::byte* array, const EntryMap<Index>& map, Index id,
+                                     Index slice) const {
+    return slice_at(array, map(count.quotient(slice)) * entry_slices + id * stride + count.remainder(slice),
+                    slice_bytes);
+  }
+};
+
+// For a few arrays with one compact map.
+struct CompactSource {
+  Rows<CompactIndex> rows;
+  PickReader<CompactIndex> pick;
+  EntryMap<CompactIndex> map;
+  const std::byte* arrays[kFewArrays];
+
+  __device__ const std::byte* locate(CompactIndex slice, int) const {
+    const CompactIndex id = pick(slice);
+    const std::byte* source = rows.locate(arrays[rows.stride ? 0 : id % kFewArrays], map, id, slice);
+    return id == kNoPick<CompactIndex> ? nullptr : source;
+  }
+};
+
+// Serves the inputs from `first` up to `end`. The first launch fills the slices of later inputs, and the
+// later launches copy what they do not serve onto itself.
+struct GeneralSource {
+  Rows<GeneralIndex> rows;
+  PickReader<GeneralIndex> pick;
+  const std::byte* out;
+  GeneralIndex first, end;
+  EntryMap<GeneralIndex> maps[kMaxMaps];
+  uint8_t map_of[kManyArrays];
+  const std::byte* arrays[kManyArrays];
+
+  __device__ const std::byte* locate(GeneralIndex slice, int) const {
+    const GeneralIndex id = pick(slice);
+    if (id < first || id >= end) return first == 0 ? nullptr : slice_at(out, slice, rows.slice_bytes);
+    const int array = rows.stride ? 0 : id - first;
+    return rows.locate(arrays[array], maps[map_of[array]], id, slice);
+  }
+};
+
+bool is_compact(const Multiplex& p) {
+  if (p.inputs.size() > kFewArrays || !is_compact(p.picks, p.batch)) return false;
+  const int64_t entries = entries_of(p.inputs[0].map, p.batch);
+  return are_compact({entries * p.rows * (p.stacked ? p.picks.limit : 1), p.slice_bytes}) &&
+         std::all_of(p.inputs.begin(), p.inputs.end(), [&](const Batched& input) {
+           return is_compact(input.map, p.batch) && entries_of(input.map, p.batch) == entries;
+         });
+}
+
 // Launches for as many arrays from `first` on as fit the parameters, and returns the first that is left.
-template <int kCapacity>
-size_t launch_from(const Multiplex& p, size_t first, Stream stream) {
-  const int64_t input_bytes = p.rows * p.slice_bytes;
-  MultiplexSource<kCapacity> source{.count = Divisor<uint64_t>(p.picks.count),
-                                    .slice_bytes = p.slice_bytes,
-                                    .entry_bytes = p.stacked ? p.picks.limit * input_bytes : input_bytes,
-                                    .stride = p.stacked ? input_bytes : 0,
-                                    .first = static_cast<int64_t>(first),
-                                    .result = p.out,
-                                    .all_identity = true,
-                                    .picks = p.picks};
-  Copy copy{p.batch * p.picks.count, p.slice_bytes, 0, address_of(p.out), p.fill};
+size_t launch_from(const Multiplex& p, const Copy& copy, size_t first, Stream stream) {
+  GeneralSource source{Rows<GeneralIndex>(p), {p.picks, p.batch}, p.out, first};
   const MapProbes probes(p.batch);
+  std::vector<BatchMap> maps;
   size_t end = first;
-  for (int maps = 0; end < std::min(first + kCapacity, p.inputs.size()); ++end) {
+  for (; end < std::min(first + kManyArrays, p.inputs.size()); ++end) {
     const Batched& input = p.inputs[end];
-    int map = 0;
-    while (map < maps && !probes.agree(source.maps[map], input.map)) ++map;
+    size_t map = 0;
+    while (map < maps.size() && !probes.agree(maps[map], input.map)) ++map;
     if (map == kMaxMaps) break;
-    if (map == maps) source.maps[maps++] = input.map;
+    if (map == maps.size()) source.maps[map] = {maps.emplace_back(input.map), p.batch};
     source.arrays[end - first] = input.data;
     source.map_of[end - first] = map;
-    source.all_identity &= input.map.is_identity();
-    copy.source_bits |= address_of(input.data);
   }
   source.end = p.stacked ? p.picks.limit : end;
-  copy_slices(copy, source, stream);
+  copy_through_table(copy, source, into(p.out), stream);
   return end;
 }
 
 }  // namespace
 
 void run(const Multiplex& p, Stream stream) {
-  with_capacity(p.inputs.size(), [&](auto capacity) {
-    size_t next = 0;
-    do next = launch_from<capacity.value>(p, next, stream);
-    while (next < p.inputs.size());
-  });
+  Copy copy{p.batch * p.picks.count, p.slice_bytes, 0, p.fill};
+  for (const Batched& input : p.inputs) copy.source_bits |= address_of(input.data);
+  if (is_compact(p)) {
+    CompactSource source{Rows<CompactIndex>(p), {p.picks, p.batch}, {p.inputs[0].map, p.batch}};
+    for (size_t i = 0; i < p.inputs.size(); ++i) source.arrays[i] = p.inputs[i].data;
+    if (copy_directly<true>(copy, source, into(p.out), stream)) return;
+  }
+  for (size_t next = 0; next < p.inputs.size();) next = launch_from(p, copy, next, stream);
 }
 
 }  // namespace gatherops

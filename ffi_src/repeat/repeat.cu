@@ -1,5 +1,7 @@
 // Repeat with one count. Slices that make up vectors go to the copy engine. For narrower ones a block reads
 // its part of the input into shared memory, and each thread builds whole vectors from there.
+#include <cuda_pipeline_primitives.h>
+
 #include <numeric>
 
 #include "copy/engine.cuh"
@@ -12,14 +14,16 @@ constexpr int kThreads = 256;
 constexpr int kVectorsPerThread = 8;
 constexpr int kMaxCycle = 64;  // in vectors
 
+template <class Index>
 struct RepeatSource {
-  Divisor<uint64_t> times;
-  Repeat p;
+  const std::byte* x;
+  Index slice_bytes;
+  Divisor<Index> times;
 
-  __device__ std::byte* out(int) const { return p.out; }
-  __device__ bool is_plain() const { return true; }
-  __device__ const std::byte* locate(int64_t slice, int) const {
-    return p.x + times.quotient(slice) * p.slice_bytes;
+  explicit RepeatSource(const Repeat& p) : x(p.x), slice_bytes(p.slice_bytes), times(p.times) {}
+
+  __device__ const std::byte* locate(Index slice, int) const {
+    return slice_at(x, times.quotient(slice), slice_bytes);
   }
 };
 
@@ -35,25 +39,21 @@ struct Pattern {
   int source_step;  // between their sources if the runs are short, and else zero
 };
 
-// Starts to copy `bytes` (1 to 16) of an aligned vector.
-__device__ void start_copy(Vector* shared, const std::byte* global, int bytes) {
-  asm volatile(
-      "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(uint32_t(__cvta_generic_to_shared(shared))),
-      "l"(global), "r"(bytes)
-      : "memory");
-}
-
-// Brings `bytes` from `source` into shared memory, and returns where. The vector around `source` is readable.
+// Starts to bring `bytes` from `source` into shared memory, and returns where. Reads from the start of the
+// vector around `source`, but not past the last byte.
 __device__ const std::byte* stage(Vector* shared, const std::byte* source, int bytes) {
-  const int skew = address_of(source) % kVectorBytes;
-  for (int at = threadIdx.x * kVectorBytes; at < skew + bytes; at += kThreads * kVectorBytes) {
-    start_copy(shared + at / kVectorBytes, source - skew + at, min(skew + bytes - at, kVectorBytes));
+  const int skew = address_of(source) % kVectorBytes, whole = (skew + bytes) & -kVectorBytes;
+  std::byte* to = reinterpret_cast<std::byte*>(shared);
+  for (int at = threadIdx.x * kVectorBytes; at < whole; at += kThreads * kVectorBytes) {
+    __pipeline_memcpy_async(to + at, source - skew + at, kVectorBytes);
   }
-  return reinterpret_cast<const std::byte*>(shared) + skew;
+  __pipeline_commit();
+  if (const int at = whole + threadIdx.x; at < skew + bytes) to[at] = source[at - skew];
+  return to + skew;
 }
 
 __device__ void wait_for_stage() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  __pipeline_wait_prior(0);
   __syncthreads();
 }
 
@@ -127,12 +127,10 @@ void run(const Repeat& p, Stream stream) {
   const bool narrow = p.slice_bytes % kVectorBytes != 0 && cycle_of(p.slice_bytes) <= kMaxCycle;
   if (take_path("repeat.patterns", aligned && narrow)) return repeat_narrow(p, stream);
   take_path("repeat.engine");
-  const Copy copy{.slices = p.slices * p.times,
-                  .slice_bytes = p.slice_bytes,
-                  .source_bits = address_of(p.x),
-                  .out_bits = address_of(p.out),
-                  .rereads = true};
-  copy_slices(copy, RepeatSource{Divisor<uint64_t>(p.times), p}, stream);
+  const Copy copy{p.slices * p.times, p.slice_bytes, address_of(p.x), {}, /*rereads=*/true};
+  const bool compact = are_compact({copy.slices, p.slice_bytes});
+  if (compact && copy_directly(copy, RepeatSource<CompactIndex>(p), into(p.out), stream)) return;
+  copy_through_table(copy, RepeatSource<GeneralIndex>(p), into(p.out), stream);
 }
 
 }  // namespace gatherops

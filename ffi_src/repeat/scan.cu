@@ -10,7 +10,7 @@
 namespace gatherops {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 512;
 constexpr int kSpan = Counts::kMinChunk;  // counts that a block scans at once
 constexpr int kMaxShortRow = 128;         // the longest row that goes to the lanes of one warp
 constexpr int kMaxRereadRow = 16384;      // up to here, summing earlier chunks again beats another launch

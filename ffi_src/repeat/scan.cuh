@@ -31,8 +31,8 @@ struct CappedSum {
 };
 
 // The inclusive scan over each group of `lanes` (a power of two) lanes of a full warp.
-template <class Word>
-__device__ Word scan_lanes(Word value, CappedSum<Word> add, int lanes = kWarp) {
+template <class Word, class Add = CappedSum<Word>>
+__device__ Word scan_lanes(Word value, Add add, int lanes = kWarp) {
   for (int step = 1; step < lanes; step *= 2) {
     const Word below = __shfl_up_sync(kAllLanes, value, step, lanes);
     if ((threadIdx.x & (lanes - 1)) >= step) value = add(value, below);
@@ -41,20 +41,17 @@ __device__ Word scan_lanes(Word value, CappedSum<Word> add, int lanes = kWarp) {
 }
 
 // The sum of `value` over the block's earlier threads. A barrier must separate two calls.
-template <int kThreads, class Word>
-__device__ Word sum_of_earlier_threads(Word value, CappedSum<Word> add) {
+template <int kThreads, class Word, class Add = CappedSum<Word>>
+__device__ Word sum_of_earlier_threads(Word value, Add add) {
   __shared__ Word warp_sums[kThreads / kWarp];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const Word inclusive = scan_lanes(value, add);
   if (lane == kWarp - 1) warp_sums[warp] = inclusive;
-  Word sum = __shfl_up_sync(kAllLanes, inclusive, 1);
-  if (lane == 0) sum = 0;
+  const Word below = __shfl_up_sync(kAllLanes, inclusive, 1);
   __syncthreads();
-#pragma unroll
-  for (int w = 0; w < kThreads / kWarp - 1; ++w) {
-    if (w < warp) sum = add(sum, warp_sums[w]);
-  }
-  return sum;
+  constexpr int kWarps = kThreads / kWarp;
+  const Word warps = scan_lanes<Word>(lane < warp ? warp_sums[lane] : 0, add, kWarps);
+  return add(__shfl_sync(kAllLanes, warps, kWarps - 1), lane == 0 ? 0 : below);
 }
 
 // Calls visit(i, count) for this thread's share of the `n` counts from `first` on, rows laid end to end.
@@ -92,6 +89,7 @@ __device__ void scan_span(const Counts& counts, int64_t first, int n, Word base,
   const int share = (n + kThreads - 1) / kThreads | 1;
   const int begin = threadIdx.x * share, end = min(begin + share, n);
   Word sum = 0;
+#pragma unroll 4
   for (int i = begin; i < end; ++i) sum = add(sum, sums[i + 1]);
   sum = add(base, sum_of_earlier_threads<kThreads>(sum, add));
   for (int i = begin; i < end; ++i) sums[i + 1] = sum = add(sum, sums[i + 1]);
