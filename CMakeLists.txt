@@ -1,9 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
 project(jax_gatherops LANGUAGES CXX)
 
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# As a flag, because CMake before 3.25.2 cannot ask nvcc for this standard.
+add_compile_options(-std=c++20)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
@@ -56,5 +55,5 @@ if(nvcc)
   add_backend(_cuda ${cuda_sources})
   set_target_properties(_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
   target_compile_definitions(_cuda PRIVATE GATHEROPS_CUDA)
-  target_compile_options(_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr>)
+  target_compile_options(_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 endif()
