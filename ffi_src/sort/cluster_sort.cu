@@ -52,21 +52,21 @@ __device__ uint32_t places_to_sort(KeyWord<Key> differences, uint32_t blocks) {
 __device__ uint32_t start_in_row(uint32_t* run_starts, uint32_t block, uint32_t blocks) {
   uint32_t start = 0;
 #pragma unroll 8
-  for (uint32_t other = 0; other < blocks; ++other)
+  for (uint32_t other = 0; other < blocks; ++other) {
     start += in_block(run_starts, other)[threadIdx.x + (other < block)];
+  }
   return start;
 }
 #endif
 
 template <class Key>
-__global__ void __launch_bounds__(TileShape::kMaxWarps* kWarp)
+__global__ void __launch_bounds__(TileShape::kMaxThreads, TileShape::kBlocksPerMultiprocessor)
     cluster_sort(Sort p, KeyCodec<Key> codec, TileShape shape, Divisor<uint32_t> tile_size) {
 #if __CUDA_ARCH__ >= 900
   __shared__ uint32_t run_starts[kDigitValues + 1];
   __shared__ uint32_t run_shifts[kDigitValues];  // from a position in the tile to one in the row
-  const uint32_t row = __clusterIdx().x, block = __clusterRelativeBlockRank(),
-                 blocks = __clusterSizeInBlocks();
-  const uint32_t n = p.n;
+  const uint32_t row = __clusterIdx().x, n = p.n;
+  const uint32_t block = __clusterRelativeBlockRank(), blocks = __clusterSizeInBlocks();
   RadixTile<Key, true> tile(shape);
 
   const InputRow<Key> x(p, row);
@@ -84,10 +84,17 @@ __global__ void __launch_bounds__(TileShape::kMaxWarps* kWarp)
   });
   if (threadIdx.x == 0) run_starts[kDigitValues] = shape.size();
 
+  const auto exchange_runs = [&] {
+    sync_local_writes();
+    if (is_digit_thread()) {
+      run_shifts[threadIdx.x] = start_in_row(run_starts, block, blocks) - run_starts[threadIdx.x];
+    }
+    __syncthreads();
+  };
   for (uint32_t places = places_to_sort<Key>(differences, blocks);;) {
     const int place = __ffs(places) - 1;
     places &= places - 1;
-    const auto digit_of = [&](int item) { return digit_at(tile.keys[item], place); };
+    const auto digit_of = [&](uint32_t, KeyWord<Key> key) { return digit_at(key, place); };
     const auto target_of = [&](uint32_t position, KeyWord<Key> key) {
       return position + run_shifts[digit_at(key, place)];
     };
@@ -95,18 +102,15 @@ __global__ void __launch_bounds__(TileShape::kMaxWarps* kWarp)
     tile.count(digit_of, [&](DigitRun run) { run_starts[threadIdx.x] = run.start; });
     tile.stage(digit_of);
     __syncthreads();
-    tile.load_staged();
-    sync_local_writes();  // every block has announced its runs, and its staging area is free
-    if (is_digit_thread())
-      run_shifts[threadIdx.x] = start_in_row(run_starts, block, blocks) - run_starts[threadIdx.x];
-    __syncthreads();
-
     if (places == 0) {
+      exchange_runs();
       __cluster_barrier_arrive_relaxed();
       tile.write_results(p, row, codec, target_of);
       __cluster_barrier_wait();  // a block must outlive the reads of its shared memory
       return;
     }
+    tile.load_staged();
+    exchange_runs();  // whose barrier also tells that every staging area is free
     tile.for_each_item([&](int item) {
       const uint32_t target = target_of(tile.position(item), tile.keys[item]);
       const uint32_t owner = tile_size.quotient(target);

@@ -23,15 +23,18 @@ bool cluster_fits(int key_bytes, ClusterShape);
 // Needs no scratch.
 void sort_in_clusters(const Sort&, ClusterShape, Stream);
 
-// Room for a second copy of the results.
-struct Spare {
+// Room for the results, or for a second copy of them. What is not wanted is null.
+struct RowArrays {
   void* values;
   int32_t* indices;
 };
 
-// Any number of rows of any length, on any GPU. The problem's scratch holds just the bookkeeping. Where
-// indices are wanted, the values of either the problem or the spare copy may be null.
-void sort_in_sweeps(const Sort&, Spare, TileShape, Stream);
+// How much of a key a sweep moves.
+inline int carried_bytes(const Sort& p) { return p.type.bytes == 8 && !p.values ? 4 : p.type.bytes; }
+
+// Any number of rows of any length, on any GPU. The problem's scratch holds just the bookkeeping. The spare
+// copy has values even if the problem wants none.
+void sort_in_sweeps(const Sort&, RowArrays spare, TileShape, Stream);
 
 // Copies elements of `bytes` bytes from [outer, inner, n] to [outer, n, inner].
 void interleave(const Sort&, int bytes, const void* from, void* to, Stream);

@@ -5,8 +5,7 @@
 
 #include "common/launch.cuh"
 #include "sort/block_sort.cuh"
-#include "sort/problem.h"
-#include "sort/tile_shape.h"
+#include "sort/long_rows.h"
 
 namespace gatherops {
 
@@ -124,7 +123,7 @@ class RadixTile {
     }
   }
 
-  // Counts the digits, `digit_of(item)`, and has each digit thread call `announce` with its run.
+  // Counts the digits, `digit_of(position, key)`, and has each digit thread call `announce` with its run.
   template <class DigitOf, class Announce>
   __device__ __forceinline__ void count(DigitOf digit_of, Announce announce) const {
     uint32_t* own = counters(threadIdx.x / kWarp);
@@ -132,7 +131,7 @@ class RadixTile {
       reinterpret_cast<uint4*>(own)[first + threadIdx.x % kWarp] = {};
     }
     __syncwarp();
-    for_each_item([&](int item) { atomicAdd(&own[digit_of(item)], 1); });
+    for_each_item([&](int item) { atomicAdd(&own[digit_of(position(item), keys[item])], 1); });
     __syncthreads();
     uint32_t total = 0;
     if (is_digit_thread()) {
@@ -156,16 +155,15 @@ class RadixTile {
   template <class DigitOf>
   __device__ __forceinline__ void stage(DigitOf digit_of) const {
     uint32_t* own = counters(threadIdx.x / kWarp);
-    const uint32_t lane_bit = 1u << threadIdx.x % kWarp, lower_lanes = lane_bit - 1,
-                   higher_lanes = ~lower_lanes << 1;
+    const uint32_t lower_lanes = (1u << threadIdx.x % kWarp) - 1, higher_lanes = ~lower_lanes << 1;
     for_each_item([&](int item) {
-      const uint32_t digit = digit_of(item);
+      const uint32_t digit = digit_of(position(item), keys[item]);
       const uint32_t peers = lanes_with_same_digit<8>(digit);
       const uint32_t slot = own[digit] + __popc(peers & lower_lanes);
       __syncwarp();
       if ((peers & higher_lanes) == 0) own[digit] = slot + 1;
       __syncwarp();
-      put(item, slot + slot / kWarp, [](auto* address, auto word) { *address = word; });
+      put(item, slot + slot / kWarp * kStagingGap, [](auto* address, auto word) { *address = word; });
     });
   }
 
@@ -178,13 +176,12 @@ class RadixTile {
   }
 
   // Writes each staged element to place `target_of(position, key)` of a row of `n`, unless it is padding,
-  // which lands past the end. Its value is `value_of(key, index)`. Either array may be null.
+  // which lands past the end. Its value is `value_of(key, index)`.
   template <class TargetOf, class ValueOf>
-  __device__ __forceinline__ void write_staged(Key* values, int32_t* to_indices, int64_t row, uint32_t n,
-                                               TargetOf target_of, ValueOf value_of) const {
-    const bool with_values = values, with_indices = kIndexed && to_indices;
-    values = opaque(values + row * n);
-    to_indices = opaque(to_indices + row * n);
+  __device__ __forceinline__ void write_staged(RowArrays to, int64_t row, uint32_t n, TargetOf target_of,
+                                               ValueOf value_of) const {
+    Key* const to_values = opaque(static_cast<Key*>(to.values) + row * n);
+    int32_t* const to_indices = opaque(to.indices + row * n);
 #pragma unroll 1
     for (int first = 0; first < shape_.items; first += TileShape::kItemStep) {
       KeyWord<Key> key[TileShape::kItemStep];
@@ -194,18 +191,18 @@ class RadixTile {
         get<kStagingGap>(first + i, key[i], index[i]);
         target[i] = target_of(position(first + i), key[i]);
       }
-      if (with_indices) {
+      if (kIndexed && to.indices) {
 #pragma unroll
         for (int i = 0; i < TileShape::kItemStep; ++i) {
           if (target[i] < n) to_indices[target[i]] = index[i];
         }
       }
-      if (with_values) {
+      if (to.values) {
 #pragma unroll
         for (int i = 0; i < TileShape::kItemStep; ++i) key[i] = value_of(key[i], index[i]);
 #pragma unroll
         for (int i = 0; i < TileShape::kItemStep; ++i) {
-          if (target[i] < n) values[target[i]] = key[i];
+          if (target[i] < n) to_values[target[i]] = key[i];
         }
       }
     }
@@ -217,9 +214,10 @@ class RadixTile {
                                                 TargetOf target_of) const {
     const InputRow<Key> x(p, row);
     const uint32_t last = p.n - 1;
+    // The keys that `codec.is_shared`, whose values come from the input, in a form that needs no branch.
     const Key zero = codec.encode(0), nan = codec.encode(~Key{0});
     const bool is_float = codec.is_float();
-    write_staged(static_cast<Key*>(p.values), p.indices, row, p.n, target_of, [&](Key key, uint32_t index) {
+    write_staged({p.values, p.indices}, row, p.n, target_of, [&](Key key, uint32_t index) {
       Key value = codec.decode(key);
       if (is_float & ((key == zero) | (key == nan))) value = x[min(index, last)];
       return value;

@@ -11,9 +11,9 @@ constexpr int kDigitValues = 256;
 // The part of a row that one block holds.
 struct TileShape {
   static constexpr int kMinWarps = kDigitValues / 32;  // a thread for each digit value
-  static constexpr int kMaxWarps = 32;
-  // Two such blocks share a multiprocessor, so that one computes while the other waits.
-  static constexpr int kPairedWarps = kMaxWarps / 2;
+  static constexpr int kMaxWarps = 16;
+  static constexpr int kMaxThreads = 32 * kMaxWarps;
+  static constexpr int kBlocksPerMultiprocessor = 2;  // so that one computes while the other waits
   static constexpr int kItemStep = 4;
 
   // What fits the 64 registers of a thread.
@@ -40,7 +40,7 @@ struct SweepLayout {
 
   // The tile that scratch is sized for. It fits every GPU; larger ones need less scratch.
   static constexpr TileShape smallest_tile(int64_t n, int key_bytes) {
-    return {TileShape::kPairedWarps, n >= kMinRowForSmallTiles ? 8 : key_bytes == 8 ? 12 : 16};
+    return {TileShape::kMaxWarps, n >= kMinRowForSmallTiles ? 8 : key_bytes == 8 ? 12 : 16};
   }
 
   // A row's header: its control words, then a histogram for each digit.
