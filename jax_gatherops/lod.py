@@ -21,7 +21,7 @@ def _offsets(check: Checks, name: str, values: ArrayLike, end: int | None = None
 
 def _common_dtype(steps: Sequence[np.ndarray], default: type) -> np.dtype:
     """An empty list has no dtype of its own, so empty steps have no say."""
-    return np.result_type(*([a for a in steps if a.size] or [default]))
+    return np.result_type(*({a.dtype for a in steps if a.size} or {np.dtype(default)}))
 
 
 def to_dense(

@@ -2,7 +2,7 @@
 
 XLA keeps a custom call sharded only along leading dimensions that all its buffers have. So on several devices
 the batch dimensions are moved to the front, under layouts that leave the memory as it was, and a buffer that
-lacks one gets a copy of itself for each device. The `axes` attribute tells the handler the original shapes.
+lacks one gets a copy of itself for each shard. The `axes` attribute tells the handler the original shapes.
 """
 
 import dataclasses
@@ -15,9 +15,8 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
-from jax.typing import DTypeLike
 
-from jax_gatherops._src.sharding import Placement
+from jax_gatherops._src.sharding import Placement, if_explicit
 from jax_gatherops._src.signature import Dim, Labels, Signature
 
 _UNIT = "unit"
@@ -38,7 +37,7 @@ def _lower_call(
     rule: str = "",
 ) -> Any:
     frontend = ir.DictAttr.get({"num_batch_dims": ir.StringAttr.get(str(num_batch_dims))})
-    extra = {"mhlo.frontend_attributes": frontend}
+    extra: dict[str, ir.Attribute] = {"mhlo.frontend_attributes": frontend}
     if rule:
         extra["sdy.sharding_rule"] = ir.Attribute.parse(rule)
     return jax.ffi.ffi_lowering(
@@ -77,14 +76,12 @@ class _BatchFirst(NamedTuple):
     shape: tuple[Dim, ...]
 
     @classmethod
-    def of(cls, original: Labels, signature: Signature, devices: int) -> "_BatchFirst":
-        # The partitioner replicates a buffer that has only batch dimensions, so that gets one more, of size 1.
-        labels = (*signature.batch, *([n for n in original if isinstance(n, str)] or [_UNIT]))
-        shape = (
-            size if label in original else min(_static(size, devices), devices)
-            for label, size in zip(labels, signature.shape(labels))
+    def of(cls, original: Labels, signature: Signature, copies: dict[Any, int]) -> "_BatchFirst":
+        # The partitioner replicates a buffer that has only batch dimensions, so that gets one of size 1.
+        labels: Labels = (*signature.batch, *([n for n in original if isinstance(n, str)] or [_UNIT]))
+        return cls(
+            original, labels, tuple(signature.sizes[n] if n in original else copies.get(n, 1) for n in labels)
         )
-        return cls(original, labels, tuple(shape))
 
     @property
     def positions(self) -> list[int]:
@@ -99,13 +96,14 @@ class _BatchFirst(NamedTuple):
     def axes(self) -> list[int]:
         return [len(self.original), *(-1 if n is None else self.labels.index(n) for n in self.original)]
 
-    def move(self, x: Array) -> Array:
+    def move(self, x: Array, placement: Placement) -> Array:
         x = lax.squeeze(x, [d for d, label in enumerate(self.original) if label is None])
         x = lax.transpose(x, np.argsort(self.positions).tolist())
-        return lax.broadcast_in_dim(x, self.shape, sorted(self.positions))
+        sharding = if_explicit(placement.sharding(self.labels))
+        return lax.broadcast_in_dim(x, self.shape, sorted(self.positions), out_sharding=sharding)
 
     def move_back(self, x: Array) -> Array:
-        x = x[tuple(slice(None) if label in self.original else 0 for label in self.labels)]
+        x = lax.squeeze(x, [x.ndim - 1] if self.labels[-1] == _UNIT else [])
         return lax.transpose(x, np.argsort(np.argsort(self.positions)).tolist())
 
 
@@ -113,12 +111,14 @@ def _static(size: Dim, stand_in: int) -> int:
     return stand_in if jax.export.is_symbolic_dim(size) else size
 
 
-def _sharding_rule(signature: Signature, buffers: Sequence[_BatchFirst], devices: int) -> str:
+def _sharding_rule(signature: Signature, buffers: Sequence[_BatchFirst]) -> str:
     labels = dict.fromkeys(label for buffer in buffers for label in buffer.labels)
+    if any(jax.export.is_symbolic_dim(size) for size in signature.sizes.values()):
+        return ""  # Shardy has no rules for dynamic shapes.
     factors = {n: chr(ord("i") + i) if i < 18 else f"z_{i - 17}" for i, n in enumerate(labels)}
     arrays = [f"[{', '.join(factors[n] for n in buffer.labels)}]" for buffer in buffers]
     split = len(signature.operands)
-    sizes = ", ".join(f"{factor}={_static(signature.sizes[n], devices)}" for n, factor in factors.items())
+    sizes = ", ".join(f"{factor}={signature.sizes[n]}" for n, factor in factors.items())
     whole = ", ".join(factor for n, factor in factors.items() if isinstance(n, str))
     return (
         f"#sdy.op_sharding_rule<({', '.join(arrays[:split])})->({', '.join(arrays[split:])}) "
@@ -134,29 +134,33 @@ def partitioned_devices(ctx: mlir.LoweringRuleContext) -> int:
     return context.num_devices
 
 
-def call(target: str, signature: Signature, operands: Sequence[Array], devices: int) -> list[Array]:
+def call(
+    target: str, signature: Signature, operands: Sequence[Array], devices: int, kept: int
+) -> list[Array]:
+    """Returns the first ``kept`` results; the others are scratch."""
     placement = Placement(signature, [jax.typeof(x) for x in operands])
     attributes = tuple(signature.attributes.items())
     if devices == 1 or not signature.batch:
         return _call_p.bind(
             *operands, target=target, results=tuple(placement.results()), attributes=attributes
-        )
+        )[:kept]
 
     signature = dataclasses.replace(signature, sizes={**signature.sizes, _UNIT: 1})
-    inputs = [_BatchFirst.of(labels, signature, devices) for labels in signature.operands]
-    outputs = [_BatchFirst.of(labels, signature, devices) for labels, _ in signature.results]
-
-    def result_aval(buffer: _BatchFirst, dtype: DTypeLike) -> Any:
-        own = tuple(label if label in buffer.original else None for label in buffer.labels)
-        return placement.aval(own, dtype, buffer.shape)
-
+    copies = {
+        label: min(_static(signature.sizes[label], devices), placement.most_shards(label, devices))
+        for label in signature.batch
+    }
+    inputs = [_BatchFirst.of(labels, signature, copies) for labels in signature.operands]
+    outputs = [_BatchFirst.of(labels, signature, copies) for labels, _ in signature.results]
     results = _call_p.bind(
-        *(buffer.move(x) for buffer, x in zip(inputs, operands)),
+        *(buffer.move(x, placement) for buffer, x in zip(inputs, operands)),
         target=target,
-        results=tuple(result_aval(b, dtype) for b, (_, dtype) in zip(outputs, signature.results)),
+        results=tuple(
+            placement.aval(b.labels, dtype, b.shape) for b, (_, dtype) in zip(outputs, signature.results)
+        ),
         attributes=(*attributes, ("axes", tuple(a for b in inputs + outputs for a in b.axes()))),
         layouts=tuple(buffer.layout() for buffer in inputs + outputs),
         num_batch_dims=len(signature.batch),
-        rule=_sharding_rule(signature, inputs + outputs, devices),
+        rule=_sharding_rule(signature, inputs + outputs),
     )
-    return [buffer.move_back(x) for buffer, x in zip(outputs, results)]
+    return [buffer.move_back(x) for buffer, x in zip(outputs[:kept], results)]

@@ -45,7 +45,7 @@ def define_linear(op: Op, transpose: Callable[..., Array], many_results: bool = 
         results = op.bind(*primals, **params)
         if is_zero(tangents[0]):
             return results, no_tangents(results)
-        unfilled = {name: b"" if name == "fill" else value for name, value in params.items()}
+        unfilled: dict[str, Any] = {name: b"" if name == "fill" else value for name, value in params.items()}
         return results, op.bind(tangents[0], *primals[1:], **unfilled)
 
     def rule(cotangents: Sequence[Any], x: Any, *integers: Array, **params: Any) -> list[Any]:

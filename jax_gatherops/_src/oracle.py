@@ -50,16 +50,26 @@ def _trailing(x: Array, rank: int) -> Array:
     return lax.expand_dims(x, range(x.ndim, rank))
 
 
+def _filled(x: Array, valid: Array | None, filler: np.ndarray) -> Array:
+    if valid is None:
+        return x
+    if x.dtype != np.uint16:
+        return jnp.where(_trailing(valid, x.ndim), x, filler)
+    # On CPU, jaxlib before 0.12 turns any select of bfloat16 bits that it can see back into one of floats,
+    # which flushes subnormals. It cannot see through a table.
+    mask = jnp.asarray(np.arange(0, -64, -1).astype(np.uint16))[_trailing(valid, x.ndim).astype(np.uint8)]
+    return x & mask | filler & ~mask
+
+
 def _take(x: Array, positions: Array, axis: int, valid: Array | None = None, fill: bytes = b"") -> Array:
     """``take_along_axis``, where the positions and their validity may lack trailing dimensions."""
 
     def pick(data: Sequence[Array], where: tuple[Array, Array | None], filler: np.ndarray) -> Array:
         (x,), (positions, valid) = data, where
         if 0 in x.shape or 0 in positions.shape:
-            size = positions.shape[axis]
-            return jnp.full_like(x, filler, shape=(*x.shape[:axis], size, *x.shape[axis + 1 :]))
+            return jnp.full_like(x, filler, shape=_resized(x, axis, 1, positions.shape[axis]))
         taken = jnp.take_along_axis(x, _trailing(positions, x.ndim), axis, mode="promise_in_bounds")
-        return taken if valid is None else jnp.where(_trailing(valid, x.ndim), taken, filler)
+        return _filled(taken, valid, filler)
 
     return _move(pick, fill, [x], (positions, valid))
 
@@ -106,7 +116,7 @@ def multiplex(*operands: Array, stacked: bool, clip: bool, fill: bytes = b"") ->
         positions, valid = where
         cases = [x[:rows] for x in data]
         picked = lax.select_n(lax.broadcast_in_dim(positions, cases[0].shape, [0]), *cases)
-        return picked if valid is None else jnp.where(_trailing(valid, picked.ndim), picked, filler)
+        return _filled(picked, valid, filler)
 
     return [_move(pick, fill, inputs, _picks(ids, len(inputs), clip))]
 
@@ -132,8 +142,7 @@ def repeat_sum(x: Array, *, axis: int) -> list[Array]:
 
 def ragged_repeat(x: Array, counts: Array, *, axis: int, total: int, fill: bytes = b"") -> list[Array]:
     ends = saturating_cumsum(counts, total)
-    outputs = jnp.arange(total, dtype=ends.dtype)
-    segments = jnp.searchsorted(ends, outputs, "right") if counts.size else jnp.zeros_like(outputs)
+    segments = jnp.zeros_like(ends, shape=total + 1).at[ends].add(1)[:-1].cumsum(dtype=ends.dtype)
     positions, valid = _picks(lax.expand_dims(segments, range(axis)), counts.size, clip=False)
     return [_take(x, positions, axis, valid, fill)]
 

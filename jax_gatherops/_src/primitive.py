@@ -99,9 +99,7 @@ class Op:
         results = self._abstract_eval(*map(jax.typeof, operands), vmap_rank=vmap_rank, **params)
         return sharding.with_result_shardings(functools.partial(run, vmap_rank), results)(*operands)
 
-    def _lower(
-        self, platform: str, ctx: mlir.LoweringRuleContext, *values: Any, vmap_rank: int, **params: Any
-    ) -> Any:
+    def _lower(self, platform: str, ctx: Any, *values: Any, vmap_rank: int, **params: Any) -> Any:
         if platform not in native.MODULES:
             _warn_without_cuda()
         # With an empty operand or result, what is left is a constant.
@@ -114,7 +112,7 @@ class Op:
         devices = custom_call.partitioned_devices(ctx)
 
         def call(*operands: Array) -> list[Array]:
-            return custom_call.call(self._target, signature, operands, devices)[: len(ctx.avals_out)]
+            return custom_call.call(self._target, signature, operands, devices, len(ctx.avals_out))
 
         return mlir.lower_fun(call)(ctx, *values)
 
@@ -127,6 +125,6 @@ Run = Callable[..., list[Array]]
 def _warn_without_cuda() -> None:
     warnings.warn(
         "jax_gatherops was built without CUDA, so on the GPU it runs its slower jnp reference. To get the "
-        "kernels, reinstall it with JAX_GATHEROPS_CUDA=ON pip install --force-reinstall --no-deps --no-cache-dir.",
+        "kernels, set JAX_GATHEROPS_CUDA=ON and reinstall it with pip's --force-reinstall --no-cache-dir.",
         stacklevel=1,
     )

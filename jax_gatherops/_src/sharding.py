@@ -1,5 +1,6 @@
 """Shardings that are part of a type: explicit mesh axes, and the varying axes of shard_map."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,6 +39,12 @@ class Placement:
     def sharding(self, labels: Labels) -> NamedSharding:
         return self._template.sharding.update(spec=PartitionSpec(*map(self._entries.get, labels)))
 
+    def most_shards(self, label: int, devices: int) -> int:
+        """Into how many parts at most XLA splits a batch dimension: automatic axes may go anywhere."""
+        mesh = self._template.sharding.mesh
+        elsewhere = set(mesh.explicit_axes) - _axes(self._entries.get(label))
+        return devices // math.prod(mesh.shape[axis] for axis in elsewhere)
+
     def aval(self, labels: Labels, dtype: DTypeLike, shape: tuple[Dim, ...] | None = None) -> ShapedArray:
         # A fresh ShapedArray would lose the varying axes, and give wrong gradients through shard_map.
         return self._template.update(
@@ -63,8 +70,8 @@ def align(name: str, signature: Signature, operands: Sequence[Array]) -> list[Ar
             if entry and isinstance(label, str):
                 whole = PartitionSpec(*(None if isinstance(n, str) else e for n, e in zip(labels, spec)))
                 raise ValueError(
-                    f"{name}: got {aval.str_short()}, whose {label} axis is sharded over {entry!r}; expected that "
-                    f"axis to be whole on each device. Use jax.sharding.reshard(array, {whole!r}) first."
+                    f"{name}: got {aval.str_short()}, whose {label} axis is sharded over {entry!r}; "
+                    f"expected it whole on each device. Use jax.sharding.reshard(array, {whole!r}) first."
                 )
         if spec != tuple(placement.sharding(labels).spec):
             x = jax.sharding.reshard(x, placement.sharding(labels))
@@ -81,7 +88,6 @@ def with_result_shardings(f: Callable[..., Any], results: Sequence[ShapedArray])
     return jax.sharding.auto_axes(f, axes=mesh.explicit_axes, out_sharding=[a.sharding for a in results])
 
 
-def explicit_sharding(x: Array) -> NamedSharding | None:
-    """What to pass as ``out_sharding`` for a result that is sharded like ``x``."""
-    sharding = jax.typeof(x).sharding
+def if_explicit(sharding: NamedSharding) -> NamedSharding | None:
+    """What to pass as an ``out_sharding``."""
     return sharding if sharding.mesh.explicit_axes else None

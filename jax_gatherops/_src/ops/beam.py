@@ -181,9 +181,9 @@ def beam_search_decode(
 ) -> Hypotheses:
     """Turns the steps of a beam search into hypotheses, best first.
 
-    A slot is live when its parent lies in ``[0, K)``. Each live slot of a source's last step that has one ends a
-    hypothesis, unless its path meets a slot that is not live. Every ``end_id`` before the last token is dropped.
-    Hypotheses are ordered by last score, highest first; rows without one come last, with length 0.
+    A slot is live when its parent lies in ``[0, K)``. Each live slot of a source's last step that has one
+    ends a hypothesis, unless its path meets a slot that is not live. Every ``end_id`` before the last token
+    is dropped. Hypotheses are ordered by last score, highest first; rows without one are last and empty.
 
     Args:
       step_ids, parents: integers ``[T, B, K]``.

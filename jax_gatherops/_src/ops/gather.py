@@ -110,8 +110,8 @@ def gather_idx(x: Data, ids: Data, *, mode: str | None = None, fill_value: Any =
 
     Args:
       x: ``[B, S, ...]``.
-      ids: integers ``[B]``, or ``[B, M]`` for ``out[b, m] = x[b, ids[b, m]]``. An id of -1 picks row 0, unless
-        ``mode="fill"``.
+      ids: integers ``[B]``, or ``[B, M]`` for ``out[b, m] = x[b, ids[b, m]]``. An id of -1 picks row 0,
+        unless ``mode="fill"``.
       mode: for ids out of range. ``None`` raises ``IndexError`` on concrete ids and clamps traced ones;
         ``"clip"`` clamps; ``"fill"`` gives ``fill_value``; ``"raise"`` checks traced ids through checkify.
       fill_value: a number that is not traced.

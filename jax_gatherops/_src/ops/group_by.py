@@ -51,13 +51,13 @@ def group_by(ids: Data, num_groups: int) -> Groups:
     """Brings equal ids together along the last axis, as routing to experts needs.
 
     Args:
-      ids: integers ``[..., N]``. Those outside ``[0, num_groups)`` are padding: they come last, in input order,
-        and are not counted.
+      ids: integers ``[..., N]``. Those outside ``[0, num_groups)`` are padding: they come last, in input
+        order, and are not counted.
       num_groups: an integer that is not traced.
 
     Returns:
-      ``(order, inverse, sizes)``, all int32: the stable argsort ``[..., N]``, its inverse permutation, and the
-      count of each id ``[..., num_groups]``.
+      ``(order, inverse, sizes)``, all int32: the stable argsort ``[..., N]``, its inverse permutation, and
+      the count of each id ``[..., num_groups]``.
 
     >>> order, inverse, sizes = go.group_by([2, 0, -1, 2], 3)
     >>> print(order, inverse, sizes)

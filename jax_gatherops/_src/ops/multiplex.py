@@ -14,9 +14,8 @@ from jax.interpreters import ad
 from jax_gatherops._src import oracle
 from jax_gatherops._src.arguments import Checks, Data, through_keys
 from jax_gatherops._src.derivatives import define_linear, is_zero, no_tangents, sum_shared
-from jax_gatherops._src.integers import clamp, in_range
+from jax_gatherops._src.ops.gather import GATHER
 from jax_gatherops._src.primitive import Op, Run
-from jax_gatherops._src.sharding import explicit_sharding
 from jax_gatherops._src.signature import Dim, Labels, Signature, fill_attributes
 
 
@@ -52,10 +51,8 @@ def _among(ids: Array, present: Sequence[bool], clip: bool) -> tuple[Array, bool
     if all(present):
         return ids, clip
     renumbered = np.where(present, np.cumsum(present) - 1, -1).astype(np.int32)
-    ids_present = (
-        jnp.asarray(renumbered).at[clamp(ids, len(present) - 1)].get(out_sharding=explicit_sharding(ids))
-    )
-    return ids_present if clip else jnp.where(in_range(ids, len(present)), ids_present, -1), False
+    table, absent = jnp.asarray(renumbered.reshape(*[1] * ids.ndim, -1)), np.int32(-1).tobytes()
+    return GATHER.bind(table, ids, vmap_rank=ids.ndim, axis=0, clip=clip, fill=absent, unique=False)[0], False
 
 
 def _pick_tangents(tangents: Sequence[Any], ids: Array, clip: bool, **params: Any) -> list[Array]:

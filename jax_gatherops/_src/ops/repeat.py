@@ -15,7 +15,7 @@ from jax_gatherops._src.arguments import Checks, Data, on_host, through_keys
 from jax_gatherops._src.derivatives import bind_sum, define_linear
 from jax_gatherops._src.integers import saturating_cumsum
 from jax_gatherops._src.primitive import Op, Run
-from jax_gatherops._src.sharding import explicit_sharding
+from jax_gatherops._src.sharding import if_explicit
 from jax_gatherops._src.signature import Dim, Scratch, Signature, around, fill_attributes
 
 
@@ -93,7 +93,7 @@ def _compute_even(run: Run, x: Array, times: int, axis: int | None) -> Array:
         return x
     copies = through_keys(lambda x: run(REPEAT, x, axis=along + 1, times=times)[0], x)
     shape = (*x.shape[:along], x.shape[along] * times, *x.shape[along + 1 :])
-    return copies.reshape(shape, out_sharding=explicit_sharding(x))
+    return copies.reshape(shape, out_sharding=if_explicit(jax.typeof(x).sharding))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3, 4, 5), inline=True)
@@ -168,8 +168,8 @@ def repeat_interleave(
 
     Args:
       x: ``[..., N, ...]``.
-      repeats: one count, or integers ``[N]``. For counts that differ by example, use ``vmap``. A negative count
-        is a ``ValueError`` when concrete, and zero when traced.
+      repeats: one count, or integers ``[N]``. For counts that differ by example, use ``vmap``. A negative
+        count is a ``ValueError`` when concrete, and zero when traced.
       axis: ``None`` flattens first.
       output_size: the result's length along ``axis``, which traced counts need.
       mode: for a total other than ``output_size``. ``"fill"`` pads or cuts off; ``"raise"`` is an error,

@@ -160,8 +160,8 @@ def sort_with_indices(
 ) -> Sorted:
     """Sorts ``x`` along ``axis``, and tells where each value came from.
 
-    Equal keys keep their input order in both directions. NaNs are equal and larger than everything, -0.0 equals
-    +0.0, and subnormals are ordered. Values keep their bits.
+    Equal keys keep their input order in both directions. NaNs are equal and larger than everything, -0.0
+    equals +0.0, and subnormals are ordered. Values keep their bits.
 
     Args:
       x: bools, integers or floats of 16 to 64 bits, of any shape.

@@ -1,0 +1,84 @@
+"""A self-check: runs every op under jit and vmap, compares it with the reference and times it."""
+
+import functools
+import sys
+import timeit
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_gatherops as go
+
+BATCH = 8
+
+
+def _work() -> Iterator[tuple[str, Callable[..., Any], Callable[..., Any] | None, tuple[np.ndarray, ...]]]:
+    """A name, the call on one example, the same in plain JAX if it has such an op, and a batch of inputs."""
+    rng = np.random.default_rng(0)
+
+    def floats(*shape: int) -> np.ndarray:
+        return rng.standard_normal((BATCH, *shape), np.float32)
+
+    def ints(limit: int, *shape: int) -> np.ndarray:
+        return rng.integers(0, limit, (BATCH, *shape), np.int32)
+
+    logits, steps = (floats(50257),), (ints(50, 256, 4, 4), ints(4, 256, 4, 4))
+    yield "argsort", lambda ops, x: ops.argsort(x), jnp.argsort, logits
+    yield "sort", lambda ops, x: ops.sort(x), jnp.sort, logits
+    yield "sort_with_indices", lambda ops, x: ops.sort_with_indices(x), None, logits
+    yield "top_k", lambda ops, x: ops.top_k(x, 50), lambda x: jax.lax.top_k(x, 50), logits
+    yield "group_by", lambda ops, ids: ops.group_by(ids, 64), None, (ints(64, 16384),)
+    yield (
+        "gather_idx",
+        lambda ops, x, ids: ops.gather_idx(x, ids),
+        lambda x, ids: x[jnp.arange(len(x)), ids],
+        (floats(8, 4, 32000), ints(4, 8)),
+    )
+    yield "multiplex", lambda ops, x, ids: ops.multiplex(x, ids), None, (floats(4, 256, 1024), ints(4, 256))
+    yield (
+        "repeat_interleave",
+        lambda ops, x, counts: ops.repeat_interleave(x, counts, output_size=200_000),
+        lambda x, counts: jnp.repeat(x, counts, total_repeat_length=200_000),
+        (floats(50_000), ints(9, 50_000)),
+    )
+    yield "gather_tree", lambda ops, *a: ops.gather_tree(*a), None, steps
+    yield (
+        "beam_search_decode",
+        lambda ops, *a: ops.beam_search_decode(*a, end_id=0),
+        None,
+        (*steps, floats(256, 4, 4)),
+    )
+
+
+def _microseconds(f: Callable[..., Any], args: tuple[jax.Array, ...]) -> float:
+    return 1e6 * min(timeit.repeat(lambda: jax.block_until_ready(f(*args)), number=1, repeat=7))
+
+
+def _bits(results: Any) -> list[bytes]:
+    return [np.asarray(x).tobytes() for x in jax.tree.leaves(results)]
+
+
+def main() -> int:
+    device = jax.devices()[0]
+    print(f"jax_gatherops {go.__version__}, jax {jax.__version__}, kernels for {' and '.join(go.backends())}")
+    print(f"backend: {device.platform} ({device.device_kind})")
+    print(f"Best wall time in microseconds, dispatch included, for a vmap over {BATCH} examples.\n")
+    print(f"{'op':<20}{'ours':>10}{'plain JAX':>12}{'speed-up':>10}")
+    mismatches = 0
+    for name, call, builtin, arrays in _work():
+        args = jax.device_put(arrays)
+        ours, reference = (jax.jit(jax.vmap(functools.partial(call, ops))) for ops in (go, go.reference))
+        agrees = _bits(ours(*args)) == _bits(reference(*args))
+        mismatches += not agrees
+        fast, plain = (
+            _microseconds(f, args) for f in (ours, jax.jit(jax.vmap(builtin)) if builtin else reference)
+        )
+        print(f"{name:<20}{fast:>10.0f}{plain:>12.0f}{plain / fast:>9.1f}x  {'ok' if agrees else 'MISMATCH'}")
+    return 1 if mismatches else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

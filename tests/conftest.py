@@ -1,0 +1,59 @@
+import os
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import hypothesis
+import jax
+import pytest
+from support import Backend, gpu_or_skip
+
+import jax_gatherops as go
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+_common = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
+hypothesis.settings.register_profile("quick", max_examples=25, derandomize=True, **_common)
+hypothesis.settings.register_profile("medium", max_examples=250, **_common)
+hypothesis.settings.register_profile("long", max_examples=2500, **_common)
+hypothesis.settings.load_profile("quick")
+
+
+def _use(name):
+    device = gpu_or_skip() if name == "cuda" else jax.devices("cpu")[0]
+    with jax.default_device(device):
+        yield Backend(name, go.reference if name == "reference" else go)
+
+
+@pytest.fixture(params=["cpu", "cuda", "reference"])
+def backend(request):
+    """The kernels of each platform, and the reference."""
+    yield from _use(request.param)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def kernels(request):
+    yield from _use(request.param)
+
+
+@pytest.fixture(params=["cuda"])
+def cuda(request):
+    yield from _use(request.param)
+
+
+@pytest.fixture(params=["cpu", "reference"])
+def ops(request):
+    """For what does not depend on a kernel."""
+    for backend in _use(request.param):
+        yield backend.ops
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _bounded_caches():
+    yield
+    jax.clear_caches()

@@ -1,0 +1,96 @@
+"""Running a call on every kernel that can take it, and comparing bits."""
+
+import contextlib
+import dataclasses
+import os
+import subprocess
+import sys
+import textwrap
+from types import ModuleType
+
+import jax
+import numpy as np
+import pytest
+
+import jax_gatherops as go
+from jax_gatherops._src import native
+
+
+def gpu_or_skip():
+    if "cuda" not in go.backends():
+        pytest.skip("built without CUDA")
+    if jax.default_backend() != "gpu":
+        pytest.skip("JAX sees no GPU")
+    return jax.devices()[0]
+
+
+def same_bits(got, want, note=""):
+    for g, w in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        g, w = np.asarray(g), np.asarray(w)
+        assert (g.shape, g.dtype) == (w.shape, w.dtype), note
+        g, w = g.reshape(-1), w.reshape(-1)
+        wrong = np.ascontiguousarray(g).view(np.uint8) != np.ascontiguousarray(w).view(np.uint8)
+        if wrong.any():
+            at = np.unique(np.flatnonzero(wrong) // g.itemsize)
+            raise AssertionError(
+                f"{at.size} of {g.size} differ: at {at[:5]} got {g[at[:5]]}, not {w[at[:5]]} {note}"
+            )
+
+
+@contextlib.contextmanager
+def path_log(platform, disabled=()):
+    """Turns kernels off by name. Yields a set that gets the names of those that ran."""
+    taken = set()
+    native.MODULES[platform].start_path_log(set(disabled))
+    try:
+        yield taken
+    finally:
+        taken |= native.MODULES[platform].stop_path_log()
+
+
+@dataclasses.dataclass
+class Backend:
+    name: str
+    ops: ModuleType
+    paths_taken: set = dataclasses.field(default_factory=set)
+
+    def routes(self, call, *args):
+        """Yields ``call(ops, *args)`` under jit, then again without each kernel that ran, and so on."""
+        jitted, args = jax.jit(lambda *a: call(self.ops, *a)), jax.device_put(args)
+        if self.name == "reference":
+            yield jitted(*args), set()
+            return
+        seen, pending = set(), [set()]
+        while pending:
+            disabled = pending.pop()
+            with path_log(self.name, disabled) as taken:
+                result = jax.block_until_ready(jitted(*args))
+            yield result, taken
+            pending += [disabled | {name} for name in sorted(taken - seen)]
+            seen |= taken
+        self.paths_taken |= seen
+
+    def check(self, call, *args, want):
+        for result, taken in self.routes(call, *args):
+            same_bits(result, want, f"on {sorted(taken)}")
+
+
+def pullback(f, shape, dtype):
+    """``(ops, cotangent, *rest)`` to the gradient of ``f(ops, x, *rest)``, which is linear in ``x``."""
+    return lambda ops, ct, *rest: jax.vjp(lambda x: f(ops, x, *rest), jax.numpy.zeros(shape, dtype))[1](ct)[0]
+
+
+def start_python(code, *args, **env):
+    """A fresh interpreter that can import the package and the tests."""
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **env}
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def output_of(process):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == 0, out + err
+    return out

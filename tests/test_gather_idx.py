@@ -1,0 +1,85 @@
+import checks
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import samples
+from jax.experimental import checkify
+from support import same_bits
+
+X = np.arange(12, dtype=np.float32).reshape(2, 3, 2)
+
+
+@pytest.mark.parametrize("dtype", samples.COPYABLE, ids=str)
+def test_dtypes(backend, x64, dtype):
+    checks.gather_idx(backend, (5, 4, 7), dtype=dtype)
+    checks.gather_idx(backend, (5, 4, 7), (6,), dtype, fill=1)
+
+
+@pytest.mark.parametrize("id_dtype", samples.INTEGERS, ids=str)
+def test_hostile_ids(backend, x64, id_dtype):
+    checks.gather_idx(backend, (200, 300), id_dtype=id_dtype, fill=1)
+    checks.gather_idx(backend, (2, 300), (400,), id_dtype=id_dtype)
+
+
+def test_every_slice_width(kernels):
+    for width in [*range(1, 65), 4099]:
+        checks.gather_idx(kernels, (70, 3, width), (2,), np.uint8, fill=1)
+
+
+@pytest.mark.parametrize(
+    "shape, count",
+    [
+        ((70_000, 2), ()),
+        ((3, 2, 100_001), ()),
+        ((2, 4, 3, 5000), (4,)),
+        ((3, 50, 3), (256,)),
+        ((3, 50, 3), (257,)),
+    ],
+)
+def test_sizes(kernels, shape, count):
+    checks.gather_idx(kernels, shape, count, jnp.bfloat16)
+
+
+@pytest.mark.parametrize(
+    "shape, count", [((0, 3, 2), ()), ((2, 0, 2), (3,)), ((2, 3, 0), ()), ((2, 3), (0,))]
+)
+def test_empty(backend, shape, count):
+    checks.gather_idx(backend, shape, count, fill=1)
+
+
+def test_an_empty_axis_needs_fill(ops):
+    with pytest.raises(ValueError, match=r"gather_idx.*empty axis"):
+        ops.gather_idx(np.zeros((2, 0)), [0, 0], mode="clip")
+
+
+def test_concrete_ids_are_checked_under_jit_and_before_narrowing(ops):
+    same_bits(ops.gather_idx(X, [-1, 2]), X[[0, 1], [0, 2]])
+    for ids in ([0, 3], np.int64([0, 2**32]), jnp.array([0, -2])):
+        with pytest.raises(IndexError, match=rf"gather_idx: ids\[1\] is {ids[1]}"):
+            jax.jit(lambda x, ids=ids: ops.gather_idx(x, ids))(X)
+    same_bits(ops.gather_idx(X, np.int64([-(2**32) + 1, 2**32]), mode="clip"), X[[0, 1], [0, 2]])
+    assert not ops.gather_idx(X, np.uint64([2**63, 2**32]), mode="fill").any()
+
+
+def test_raise_mode_checks_traced_ids(ops):
+    checked = jax.jit(checkify.checkify(lambda ids: ops.gather_idx(X, ids, mode="raise")))
+    assert checked(np.int32([-1, 2]))[0].get() is None
+    assert "ids.flat[1] is 3" in checked(np.int32([0, 3]))[0].get()
+    assert "is 255" in checked(np.uint8([255, 0]))[0].get()
+
+
+@pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
+def test_prng_keys(backend, impl):
+    keys = jax.random.split(jax.random.key(0, impl=impl), (2, 3))
+    picked = backend.ops.gather_idx(keys, [2, 1])
+    assert picked.dtype == keys.dtype
+    same_bits(jax.random.key_data(picked), jax.random.key_data(keys[np.arange(2), np.array([2, 1])]))
+
+
+@pytest.mark.parametrize(
+    "dtype, fill", [(jnp.bfloat16, -np.inf), (np.complex128, 1 - 2j), (np.int64, -(2**40))]
+)
+def test_fill_values(backend, x64, dtype, fill):
+    filled = backend.ops.gather_idx(X.astype(dtype), [9, 9], mode="fill", fill_value=fill)
+    same_bits(filled, np.full((2, 2), fill, dtype))

@@ -1,0 +1,126 @@
+"""What needs an interpreter of its own: importing, caches, several processes and mock GPUs."""
+
+import socket
+
+import jaxlib.version
+from support import output_of, start_python
+
+
+def test_importing_starts_no_backend():
+    code = """
+    import jax, jax_gatherops
+    jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend runs
+    print(len(jax.devices("cpu")))
+    """
+    assert output_of(start_python(code)).strip() == "3"
+
+
+def test_a_runtime_that_is_too_old_is_refused_and_keeps_working(tmp_path):
+    header = tmp_path / "xla/ffi/api/c_api.h"
+    header.parent.mkdir(parents=True)
+    header.write_text("#define XLA_FFI_API_MAJOR 0\n#define XLA_FFI_API_MINOR 1\n")
+    code = """
+    import sys, jax
+    jax.ffi.include_dir = lambda: sys.argv[1]
+    try:
+        import jax_gatherops
+    except ImportError as error:
+        print(error)
+    print(jax.numpy.linalg.inv(2 * jax.numpy.eye(1)))
+    """
+    message, result = output_of(start_python(code, tmp_path, JAX_PLATFORMS="cpu")).splitlines()
+    assert "built against jaxlib 0." in message
+    assert f"jaxlib {jaxlib.version.__version__} (FFI 0.1) is installed" in message
+    assert result == "[[0.5]]"
+
+
+def test_a_build_without_cuda_warns_once_and_uses_the_reference():
+    code = """
+    import sys, warnings
+    sys.modules["jax_gatherops._cuda"] = None
+    import jax, jax_gatherops as go
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for op in (go.sort, go.argsort):
+            text = jax.jit(op).trace(jax.numpy.ones(3)).lower(lowering_platforms=("cuda",)).as_text()
+            assert "stablehlo.sort" in text and "@gatherops" not in text
+    print(go.backends(), len(caught), caught[0].message)
+    """
+    out = output_of(start_python(code, JAX_PLATFORMS="cpu"))
+    assert out.startswith("('cpu',) 1 ")
+    assert "JAX_GATHEROPS_CUDA=ON" in out
+
+
+def test_the_persistent_compilation_cache(tmp_path):
+    code = """
+    import jax, jax_gatherops as go
+    from calls import CALLS
+    from support import same_bits
+    events = []
+    jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
+    args = [call.make() for call in CALLS.values()]
+    results = jax.jit(lambda args: [call.on(go)(*a) for call, a in zip(CALLS.values(), args)])(args)
+    same_bits(results, [call.numpy(*a) for call, a in zip(CALLS.values(), args)])
+    print(events.count("/jax/compilation_cache/cache_hits"))
+    """
+    env = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    assert [int(output_of(start_python(code, **env))) for _ in range(2)] == [0, 1]
+
+
+def test_two_processes():
+    code = """
+    import sys, jax, numpy as np
+    jax.config.update("jax_num_cpu_devices", 2)
+    jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1],
+                               cluster_detection_method="deactivate")
+    import jax_gatherops as go
+    from test_sharding import *
+    mesh = mesh_of(AxisType.Auto)
+    for call in CALLS.values():
+        args, f = call.make(), with_gradient(call, go)
+        spread = [
+            jax.make_array_from_callback(a.shape, NamedSharding(mesh, spec), a.__getitem__)
+            for a, spec in zip(args, batch_specs(call))
+        ]
+        compiled = jax.jit(f).lower(*spread).compile()
+        assert not COLLECTIVE.search(compiled.as_text())
+        for got, want in zip(compiled(*spread), jax.jit(f)(*args), strict=True):
+            assert not got.is_fully_addressable
+            for shard in got.addressable_shards:
+                same_bits(shard.data, np.asarray(want)[shard.index])
+    print("agreed")
+    """
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    env = {"JAX_PLATFORMS": "cpu", "no_proxy": "127.0.0.1"}
+    processes = [start_python(code, address, rank, **env) for rank in range(2)]
+    assert all(output_of(process).strip().endswith("agreed") for process in processes)
+
+
+def test_four_mock_gpus_need_no_collective_and_no_transpose(cuda):
+    code = """
+    import jax
+    jax.config.update("jax_mock_gpu_topology", "1x4x1")
+    import jax_gatherops as go
+    from test_sharding import *
+    for axis_type in (AxisType.Auto, AxisType.Explicit):
+        mesh = mesh_of(axis_type, "gpu")
+        for name, call in CALLS.items():
+            args = [
+                jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=NamedSharding(mesh, spec))
+                for a, spec in zip(call.make(b=8, c=6), batch_specs(call))
+            ]
+            with jax.set_mesh(mesh):
+                text = jax.jit(with_gradient(call, go)).lower(*args).compile().as_text()
+            assert "gatherops_" in text and not COLLECTIVE.search(text), name
+            if name in ("gather_idx", "gather_idx_many", "repeat", "ragged", "gather_tree"):
+                assert not re.search(r"f32\\S* (transpose|copy)\\(", text), text
+    print("compiled")
+    """
+    assert output_of(start_python(code)).strip().endswith("compiled")
+
+
+def test_the_self_check():
+    out = output_of(start_python("import runpy; runpy.run_module('jax_gatherops', run_name='__main__')"))
+    assert "backend" in out
+    assert "MISMATCH" not in out

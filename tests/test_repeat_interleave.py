@@ -1,0 +1,122 @@
+import checks
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy_ops
+import pytest
+import samples
+from jax.experimental import checkify
+from support import pullback, same_bits
+
+
+@pytest.mark.parametrize("dtype", samples.COPYABLE, ids=str)
+def test_dtypes(backend, x64, dtype):
+    checks.repeat(backend, (3, 11, 3), 1, 3, dtype)
+    checks.ragged(backend, (3, 11, 3), 1, dtype=dtype)
+
+
+@pytest.mark.parametrize("id_dtype", samples.INTEGERS, ids=str)
+def test_hostile_counts(backend, x64, id_dtype):
+    for seed in range(2):
+        checks.ragged(backend, (300, 2), 0, "hostile", id_dtype=id_dtype, seed=seed)
+
+
+def test_every_slice_width(kernels):
+    for width in range(1, 65):
+        checks.repeat(kernels, (150, width), 0, 3, np.uint8)
+        checks.ragged(kernels, (150, width), 0, dtype=np.uint8)
+
+
+@pytest.mark.parametrize(
+    "shape, axis, times",
+    [((70_000,), 0, 2), ((3, 5), 1, 40_001), ((1, 3), 0, 100_000), ((3, 50_001), 0, 5), ((50, 1024), 0, 300)],
+)
+def test_even_sizes(kernels, shape, axis, times):
+    checks.repeat(kernels, shape, axis, times, jnp.bfloat16)
+
+
+@pytest.mark.parametrize("pattern", ["even", "skewed", "sparse"])
+@pytest.mark.parametrize(
+    "shape, axis, mean",
+    [((200_000,), 0, 4), ((40,), 0, 3000), ((3000, 128), 0, 4), ((9, 9001), 0, 20), ((70, 300, 3), 1, 3)],
+)
+def test_ragged_sizes(kernels, shape, axis, mean, pattern):
+    checks.ragged(kernels, shape, axis, pattern, mean, share=0.7)
+    checks.ragged(kernels, shape, axis, pattern, mean, dtype=jnp.bfloat16, seed=1)
+
+
+@pytest.mark.parametrize("shape", [(70_000, 3), (5, 30_000), (40, 100, 33)])
+def test_counts_for_each_example(kernels, shape):
+    rng, size = np.random.default_rng(0), 2 * shape[1]
+    x, counts = samples.summands(rng, shape, np.float32), samples.counts(rng, shape[:2], "even", mean=2)
+    ct = samples.summands(rng, (shape[0], size, *shape[2:]), np.float32)
+
+    def call(ops, x, counts):
+        return jax.vmap(lambda x, r: ops.repeat_interleave(x, r, 0, output_size=size))(x, counts)
+
+    # One long repeat, in which a further segment pads each example.
+    ends = np.minimum(counts.cumsum(1), size)
+    flat_counts = np.diff(ends, prepend=0, append=size).ravel()
+    padded = np.concatenate([x, np.zeros_like(x[:, :1])], 1)
+    kernels.check(
+        call, x, counts, want=padded.reshape(-1, *shape[2:]).repeat(flat_counts, 0).reshape(ct.shape)
+    )
+    sums = numpy_ops.repeat_grad(ct.reshape(-1, *shape[2:]), flat_counts, 0).reshape(padded.shape)
+    kernels.check(pullback(call, shape, np.float32), ct, counts, want=sums[:, :-1])
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+def test_empty(backend, shape):
+    checks.repeat(backend, shape, 0, 2)
+    checks.ragged(backend, shape, 0)
+    checks.repeat(backend, (2, 3), 0, 0)
+    checks.ragged(backend, (2, 3), 0, share=0)
+
+
+def test_forms_of_repeats(ops):
+    x = np.int32([[1, 2], [3, 4]])
+    for repeats in (2, np.int8(2), [2], jnp.array(2), np.full(4, 2)):
+        same_bits(jax.jit(lambda x, r=repeats: ops.repeat_interleave(x, r))(x), np.repeat(x, 2))
+    same_bits(ops.repeat_interleave(7, 2), np.int32([7, 7]))
+    same_bits(ops.repeat_interleave(x, 2**40, output_size=3), np.int32([1, 1, 1]))
+    traced = jax.jit(lambda r: ops.repeat_interleave(x, r, -1, output_size=5, fill_value=-1))
+    same_bits(traced(2), np.int32([[1, 1, 2, 2, -1], [3, 3, 4, 4, -1]]))
+
+
+def test_totals_do_not_wrap(backend):
+    counts = np.int32([1, 2**31 - 1, 2**31 - 1, 3])
+    x = np.int32([1, 2, 3, 4])
+    backend.check(
+        lambda ops, r: ops.repeat_interleave(x, r, output_size=4), counts, want=np.int32([1, 2, 2, 2])
+    )
+    with pytest.raises(ValueError, match="total"):
+        backend.ops.repeat_interleave(x, np.full(4, 2**62))
+
+
+@pytest.mark.parametrize(
+    "counts, fine", [([1, 2, 0], True), ([1, 1, 0], False), ([3, 0, 1], False), ([3, -1, 0], False)]
+)
+def test_raise_mode(ops, counts, fine):
+    def call(counts):
+        return ops.repeat_interleave([1, 2, 3], counts, output_size=3, mode="raise")
+
+    assert (jax.jit(checkify.checkify(call))(np.int32(counts))[0].get() is None) == fine
+    if fine:
+        same_bits(call(counts), np.int32([1, 2, 2]))
+    else:
+        with pytest.raises(ValueError, match="repeat_interleave: repeats"):
+            call(counts)
+
+
+@pytest.mark.parametrize("width", [1, 40])
+def test_sums_are_repeatable_and_accurate(kernels, width):
+    ct = np.random.default_rng(0).standard_normal((300_000, width), np.float32)
+    counts = np.int32([250_000, 7, 49_993])
+    gradient = pullback(
+        lambda ops, x, r: ops.repeat_interleave(x, r, 0, output_size=len(ct)), (3, width), ct.dtype
+    )
+    first, *others = [list(kernels.routes(gradient, ct, counts)) for _ in range(3)]
+    for result, _ in first:
+        np.testing.assert_allclose(result, numpy_ops.repeat_grad(ct, counts, 0), atol=0.05)
+    for other in others:
+        same_bits([result for result, _ in other], [result for result, _ in first])

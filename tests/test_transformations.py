@@ -1,0 +1,184 @@
+"""Every op behaves like a built-in one under JAX's transformations."""
+
+import concurrent.futures
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from calls import CALLS, DIFFERENTIABLE
+from jax import lax
+from support import same_bits
+
+import jax_gatherops as go
+
+every_op = pytest.mark.parametrize("name", CALLS)
+differentiable_ops = pytest.mark.parametrize("name", DIFFERENTIABLE)
+
+
+def on_cpu(f, *args):
+    with jax.default_device(jax.devices("cpu")[0]):
+        return jax.jit(f)(*args)
+
+
+def assert_close(got, want):
+    assert np.any(want)
+    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+@every_op
+def test_eager_and_jit_agree_with_the_reference_and_numpy(kernels, name):
+    call = CALLS[name]
+    args = call.make()
+    want = on_cpu(call.on(go.reference), *args)
+    same_bits(want, call.numpy(*args))
+    same_bits(call.on(go)(*args), want)
+    same_bits(jax.jit(call.on(go))(*args), want)
+
+
+@differentiable_ops
+@pytest.mark.parametrize("c", [1, 3, 19])
+def test_bfloat16_keeps_its_subnormals_and_payloads(backend, name, c):
+    call = CALLS[name]
+    x, *rest = call.make(b=5, c=c)
+    x = np.resize(np.uint16([3, 0x8001, 0x7F81, 0xFFC5, 9]), x.shape).view(jnp.bfloat16)
+    args = [x, *(x if a.dtype == np.float32 else a for a in rest)]
+    same_bits(jax.jit(call.on(backend.ops))(*args), call.numpy(*args))
+
+
+@every_op
+def test_vmap_is_one_call_that_broadcasts_nothing(kernels, name):
+    call = CALLS[name]
+    args = call.make()
+    for i in range(len(args)):
+        in_axes = [0 if j == i else None for j in range(len(args))]
+        batched = [np.stack([a] * 11) if j == i else a for j, a in enumerate(args)]
+        text = jax.jit(jax.vmap(call.on(go), in_axes)).lower(*batched).as_text()
+        (line,) = [line for line in text.splitlines() if "custom_call @gatherops" in line]
+        operands = line[line.rindex(" : (") : line.rindex("->")]
+        assert operands.count("<11x") == (2 if (name, i) == ("multiplex", 0) else 1)
+
+
+@every_op
+def test_vmap_over_nothing(backend, name):
+    call = CALLS[name]
+    args = call.make()
+    results = jax.vmap(call.on(backend.ops))(*(np.zeros((0, *a.shape), a.dtype) for a in args))
+    assert [r.shape for r in results] == [(0, *w.shape) for w in jax.tree.leaves(call.numpy(*args))]
+
+
+@differentiable_ops
+def test_derivatives_up_to_third_order(kernels, name):
+    x, *rest = CALLS[name].make()
+
+    def derivatives(ops):
+        def all_of_them(x, *rest):
+            def loss(x):
+                return CALLS[name].loss(ops)(x, *rest)
+
+            second = jax.grad(lambda x: jnp.vdot(jax.grad(loss)(x), jnp.sin(x)))
+            return (
+                jax.jacfwd(loss)(x),
+                jax.grad(jax.checkpoint(loss))(x),
+                *jax.jvp(second, (x,), (jnp.cos(x),)),
+            )
+
+        return all_of_them
+
+    for got, want in zip(jax.jit(derivatives(go))(x, *rest), on_cpu(derivatives(go.reference), x, *rest)):
+        assert_close(got, want)
+
+
+@differentiable_ops
+def test_gradient_of_an_operand_that_vmap_shares(kernels, name):
+    call = CALLS[name]
+    x, *rest = call.make()
+    rest = [
+        np.stack([call.make(np.random.default_rng(s))[i + 1] for s in range(3)]) for i in range(len(rest))
+    ]
+
+    def gradient(ops):
+        losses = jax.vmap(call.loss(ops), [None] + [0] * len(rest), axis_size=3)
+        return jax.grad(lambda *args: losses(*args).sum())
+
+    assert_close(jax.jit(gradient(go))(x, *rest), on_cpu(gradient(go.reference), x, *rest))
+
+
+@differentiable_ops
+def test_a_nan_that_is_not_picked_goes_nowhere(backend, name):
+    call = CALLS[name]
+    x, *rest = call.make()
+
+    def first_floats(x):
+        return next(r for r in call.on(backend.ops)(x, *rest) if r.dtype == np.float32)
+
+    result, transpose = jax.vjp(first_floats, x)
+    uses = np.asarray(transpose(jnp.ones_like(result))[0])
+    sources = np.asarray(jax.jvp(first_floats, (x,), (np.where(uses > 0, 1, np.nan).astype(np.float32),))[1])
+    assert set(np.unique(sources)) <= {0, 1}
+    same_bits(transpose(np.where(sources > 0, 1, np.nan).astype(np.float32))[0], uses)
+
+
+@every_op
+def test_control_flow_and_donation(kernels, name):
+    call = CALLS[name]
+    args = call.make()
+    f, want = call.on(go), tuple(jax.tree.leaves(call.numpy(*args)))
+    zeros = jax.tree.map(np.zeros_like, want)
+
+    def program(flag, *args):
+        looped = lax.while_loop(lambda c: c[0] < 2 * flag, lambda c: (c[0] + 1, f(*args)), (0, zeros))[1]
+        scanned = lax.scan(lambda c, a: (c, f(*a)), None, [jnp.stack([a, a]) for a in args])[1]
+        return looped, lax.cond(flag > 0, f, lambda *_: zeros, *args), [r[1] for r in scanned]
+
+    same_bits(jax.jit(program)(1, *args), [want] * 3)
+    if name.startswith("sort"):
+        same_bits(jax.jit(f, donate_argnums=0)(jnp.array(args[0])), want)
+
+
+@every_op
+@pytest.mark.parametrize("x64", [False, True])
+def test_strict_promotion(ops, name, x64):
+    call = CALLS[name]
+    args = call.make()
+    with jax.enable_x64(x64), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        same_bits(jax.jit(call.on(ops))(*args), call.numpy(*args))
+        if call.differentiable:
+            assert jax.eval_shape(jax.grad(call.loss(ops)), *args).shape == args[0].shape
+
+
+@every_op
+def test_calls_from_several_threads(kernels, name):
+    call = CALLS[name]
+    f = jax.jit(call.on(go))
+    samples = [call.make(np.random.default_rng(seed)) for seed in range(24)]
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        results = list(
+            pool.map(lambda args: jax.device_get(f(*args)), jax.device_put(samples, jnp.zeros(()).device))
+        )
+    same_bits(results, [call.numpy(*args) for args in samples])
+
+
+@every_op
+def test_platforms_without_kernels_get_the_reference(name):
+    call = CALLS[name]
+    args = call.make()
+    f = jax.value_and_grad(call.loss(go)) if call.differentiable else call.on(go)
+    in_axes = [0] + [None] * (len(args) - 1)
+    traced = jax.jit(jax.vmap(f, in_axes)).trace(args[0][None].repeat(2, 0), *args[1:])
+    assert "custom_call @gatherops" not in traced.lower(lowering_platforms=("tpu",)).as_text()
+
+
+@every_op
+def test_the_fallback_lowering_is_right(name, monkeypatch):
+    call = CALLS[name]
+    x, *rest = call.make()
+    f = jax.grad(call.loss(go)) if call.differentiable else lambda *args: call.on(go)(*args)[0]
+    args, in_axes = (np.stack([x, x[::-1]]), *rest), [0] + [None] * len(rest)
+    want = on_cpu(jax.vmap(f, in_axes), *args)
+    monkeypatch.setattr("jax_gatherops._src.native.MODULES", {})
+    monkeypatch.setattr("jax_gatherops._src.primitive._warn_without_cuda", lambda: None)
+    with jax.default_device(jax.devices("cpu")[0]):
+        lowered = jax.jit(jax.vmap(f, in_axes)).lower(*args)
+    assert "custom_call @gatherops" not in lowered.as_text()
+    assert_close(lowered.compile()(*args), want)
