@@ -57,6 +57,14 @@ def test_called_on_a_mesh(name, exported_on_mesh):
     check(export(name, mesh if exported_on_mesh else None), name, mesh, b=12, c=4)
 
 
+@pytest.mark.parametrize("name", ["top_k", "group_by", "beam_search_decode"])
+def test_named_results_can_be_serialised(name):
+    call = CALLS[name]
+    f = jax.jit(lambda *args: call.f(go, *args))
+    blob = jax.export.export(f, disabled_checks=go.EXPORT_CHECKS)(*call.make()).serialize()
+    assert type(jax.export.deserialize(blob).call(*call.make())) is type(f(*call.make()))
+
+
 def test_the_gradient_of_a_loaded_program(kernels):
     x = np.float32([3, 1, 2])
     exported = jax.export.export(

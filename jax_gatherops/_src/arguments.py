@@ -68,7 +68,7 @@ class Checks:
         array = self._array(name, value)
         if not supported(array):
             raise TypeError(self.message(name, f"has dtype {array.dtype}", expected))
-        return array if isinstance(array, Array) else jnp.asarray(array)
+        return array if isinstance(array, Array) else jnp.asarray(value)
 
     def copyable(self, name: str, value: Data) -> Array:
         def supported(x: Array) -> bool:

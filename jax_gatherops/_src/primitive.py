@@ -7,7 +7,7 @@ The parameter ``vmap_rank`` counts them.
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,8 @@ from jax.interpreters import batching, mlir, xla
 
 from jax_gatherops._src import custom_call, native, sharding
 from jax_gatherops._src.signature import Signature
+
+T = TypeVar("T")
 
 
 class Op:
@@ -115,6 +117,13 @@ class Op:
             return custom_call.call(self._target, signature, operands, devices, len(ctx.avals_out))
 
         return mlir.lower_fun(call)(ctx, *values)
+
+
+def exportable(results: type[T]) -> type[T]:
+    """Lets a program that returns this NamedTuple be serialised. Stored programs hold its name."""
+    return jax.export.register_namedtuple_serialization(
+        results, serialized_name=f"jax_gatherops.{results.__name__}"
+    )
 
 
 #: ``Op.bind`` or ``Op.plain``: all that the public functions and the reference differ in.

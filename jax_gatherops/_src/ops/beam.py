@@ -14,12 +14,13 @@ from jax_gatherops._src import native, oracle
 from jax_gatherops._src.arguments import Checks, Data, Integers
 from jax_gatherops._src.derivatives import define_constant, is_zero, no_tangents
 from jax_gatherops._src.ops.gather import take_last
-from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.primitive import Op, Run, exportable
 from jax_gatherops._src.signature import Labels, Scratch, Signature, word
 
 _STEPS: Labels = ("step", 0, "beam")
 
 
+@exportable
 class Hypotheses(NamedTuple):
     ids: Array
     scores: Array

@@ -11,10 +11,11 @@ from jax_gatherops._src import native, oracle
 from jax_gatherops._src.arguments import Checks, Data
 from jax_gatherops._src.derivatives import define_constant
 from jax_gatherops._src.integers import INT32_MAX
-from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.primitive import Op, Run, exportable
 from jax_gatherops._src.signature import Scratch, Signature
 
 
+@exportable
 class Groups(NamedTuple):
     order: Array
     inverse: Array

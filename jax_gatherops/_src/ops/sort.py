@@ -15,10 +15,11 @@ from jax_gatherops._src import native, oracle
 from jax_gatherops._src.arguments import Checks, Data
 from jax_gatherops._src.derivatives import is_zero, no_tangents
 from jax_gatherops._src.ops.gather import take_last
-from jax_gatherops._src.primitive import Op, Run
+from jax_gatherops._src.primitive import Op, Run, exportable
 from jax_gatherops._src.signature import Dim, Scratch, Signature, around
 
 
+@exportable
 class Sorted(NamedTuple):
     values: Array
     indices: Array
