@@ -13,12 +13,17 @@
 
 namespace gatherops {
 
-constexpr int kMinShiftedWords = 64;  // below this, the seams cost more than small words do
-constexpr int kMaxDirectWords = 4;    // above this, locating a slice again for each word costs too much
-constexpr int kTableTileBytes = 32 << 10;
+constexpr int kMinShiftedWords = 96;  // below this, the seams cost more than small words do
+// Beyond these, locating a slice again for each word or seam costs more than a table does.
+constexpr int kMaxDirectWords = 4;
+constexpr int kMinDirectShiftedBytes = 256;
+constexpr int kBlocksPerMultiprocessor =
+    5;  // at least; this leaves the registers to keep all loads in flight
+constexpr int kDirectVectorsInFlight = 2, kVectorsInFlight = 4, kWordsInFlight = 8;
+// Many slices in a tile take longer to locate, which a larger tile hides.
+constexpr int kTableTileBytes = 16 << 10, kNarrowTableTileBytes = 32 << 10, kMaxNarrowBytes = 512;
 constexpr int kMaxTableSlices = 2048;
-constexpr int kTableBlocksPerMultiprocessor = 5;
-constexpr int64_t kMinInterleavedBytes = 12 << 20;  // from here on, a slice may leave L2 before its next use
+constexpr int64_t kMinInterleavedBytes = 8 << 20;  // from here on, a slice may leave L2 before its next use
 
 struct Copy {
   int64_t slices;  // in each part
@@ -74,8 +79,14 @@ struct DirectPlan {
   Fill fill;
 };
 
+constexpr int direct_in_flight(int mover) {
+  return mover == kVectorBytes    ? kDirectVectorsInFlight
+         : mover == kShiftedMover ? kVectorsInFlight
+                                  : kWordsInFlight;
+}
+
 template <int kMover, class Source, int kCapacity>
-__global__ void __launch_bounds__(kCopyThreads)
+__global__ void __launch_bounds__(kCopyThreads, kMover == kVectorBytes ? 8 : kBlocksPerMultiprocessor)
     copy_direct(DirectPlan plan, const __grid_constant__ Source source,
                 const __grid_constant__ Results<kCapacity> results) {
   const BlockPlace place = place_block<kCapacity>(plan.parts);
@@ -86,7 +97,8 @@ __global__ void __launch_bounds__(kCopyThreads)
     const std::byte* address = source.locate(slice, place.part);
     return address ? address + static_cast<int32_t>(begin - slice * plan.slice_bytes.value()) : nullptr;
   };
-  move_tile<kMover>(borders, origin_of, plan.fill, results.arrays[place.part] + begin);
+  move_tile<kMover, direct_in_flight(kMover)>(borders, origin_of, plan.fill,
+                                              results.arrays[place.part] + begin);
 }
 
 // For a Source with a CompactIndex. Returns false, having done nothing, if the copy needs the table. Slices
@@ -95,11 +107,13 @@ template <bool kSmallWords = false, class Source, int kCapacity>
 bool copy_directly(const Copy& copy, const Source& source, const Results<kCapacity>& results, Stream stream) {
   const int64_t total_bytes = copy.slices * copy.slice_bytes;
   const int mover = choose_mover(copy, results.address_bits());
-  const bool suits = mover == kVectorBytes || mover == kShiftedMover ||
-                     (kSmallWords && copy.slice_bytes <= kMaxDirectWords * mover);
+  const bool suits = mover == kVectorBytes ||
+                     (mover == kShiftedMover ? copy.slice_bytes >= kMinDirectShiftedBytes
+                                             : kSmallWords && copy.slice_bytes <= kMaxDirectWords * mover);
   if (!take_path("copy.direct", suits && are_compact({total_bytes}) && !copy.interleaves())) return false;
 
-  const int tile_bytes = share_of_block(results.parts * total_bytes, step_bytes(mover), round_bytes(mover));
+  const int tile_bytes = share_of_block(results.parts * total_bytes, step_bytes(mover),
+                                        direct_in_flight(mover) * step_bytes(mover));
   const DirectPlan plan{Divisor<uint32_t>(copy.slice_bytes), Divisor<uint32_t>(results.parts),
                         static_cast<uint32_t>(tile_bytes), static_cast<uint32_t>(total_bytes), copy.fill};
   auto kernel = mover == kVectorBytes ? copy_direct<kVectorBytes, Source, kCapacity>
@@ -135,7 +149,7 @@ struct TablePlan {
 };
 
 template <class Source, int kCapacity>
-__global__ void __launch_bounds__(kCopyThreads, kTableBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kCopyThreads, kBlocksPerMultiprocessor)
     copy_tabled(const __grid_constant__ TablePlan plan, const __grid_constant__ Source source,
                 const __grid_constant__ Results<kCapacity> results) {
   extern __shared__ Origin origins[];
@@ -155,12 +169,14 @@ __global__ void __launch_bounds__(kCopyThreads, kTableBlocksPerMultiprocessor)
   __syncthreads();
 
   const auto origin_of = [](uint32_t slice) { return origins[slice]; };
-  if (plan.mover == kVectorBytes) return move_tile<kVectorBytes>(tile, origin_of, plan.fill, out);
-  if (plan.mover == kShiftedMover) return move_tile<kShiftedMover>(tile, origin_of, plan.fill, out);
-  if (plan.mover == 8) return move_tile<8>(tile, origin_of, plan.fill, out);
-  if (plan.mover == 4) return move_tile<4>(tile, origin_of, plan.fill, out);
-  if (plan.mover == 2) return move_tile<2>(tile, origin_of, plan.fill, out);
-  move_tile<1>(tile, origin_of, plan.fill, out);
+  if (plan.mover == kVectorBytes)
+    return move_tile<kVectorBytes, kVectorsInFlight>(tile, origin_of, plan.fill, out);
+  if (plan.mover == kShiftedMover)
+    return move_tile<kShiftedMover, kVectorsInFlight>(tile, origin_of, plan.fill, out);
+  if (plan.mover == 8) return move_tile<8, kWordsInFlight>(tile, origin_of, plan.fill, out);
+  if (plan.mover == 4) return move_tile<4, kWordsInFlight>(tile, origin_of, plan.fill, out);
+  if (plan.mover == 2) return move_tile<2, kWordsInFlight>(tile, origin_of, plan.fill, out);
+  move_tile<1, kWordsInFlight>(tile, origin_of, plan.fill, out);
 }
 
 template <class Source, int kCapacity>
@@ -168,7 +184,9 @@ void copy_through_table(const Copy& copy, const Source& source, const Results<kC
                         Stream stream) {
   take_path("copy.table");
   const int mover = choose_mover(copy, results.address_bits());
-  const int most = std::min<int64_t>(kTableTileBytes, kMaxTableSlices * copy.slice_bytes);
+  const int most = copy.slice_bytes > kMaxNarrowBytes
+                       ? kTableTileBytes
+                       : std::min<int>(kNarrowTableTileBytes, kMaxTableSlices * copy.slice_bytes);
   const int tile_bytes =
       share_of_block(results.parts * copy.slices * copy.slice_bytes, step_bytes(mover), most);
   const Tiling tiling(copy.slices, copy.slice_bytes, tile_bytes,

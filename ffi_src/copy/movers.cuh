@@ -7,19 +7,14 @@
 namespace gatherops {
 
 constexpr int kCopyThreads = 256;
-constexpr int kVectorsInFlight = 4;  // loads that a thread starts before its first store
-constexpr int kWordsInFlight = 8;
+
 constexpr int kSeamsInFlight = 2;
 
 // A mover is named by the bytes of the words that it copies, or is the one that shifts.
 constexpr int kShiftedMover = 0;
 
-// What a block moves with one store in each thread, and with all that the threads have in flight.
+// What a block moves with one store in each thread.
 constexpr int step_bytes(int mover) { return kCopyThreads * (mover == kShiftedMover ? kVectorBytes : mover); }
-constexpr int round_bytes(int mover) {
-  return step_bytes(mover) *
-         (mover == kShiftedMover || mover == kVectorBytes ? kVectorsInFlight : kWordsInFlight);
-}
 
 // Byte `at` of a tile is at origin_of(tile.slice_of(at)) + at, or is fill if that origin is null.
 using Origin = const std::byte*;
@@ -32,9 +27,9 @@ __device__ Origin origin_near(const Borders& tile, OriginOf origin_of, int at) {
 }
 
 // For slices and addresses that are all multiples of the word.
-template <class Word, class OriginOf>
+template <class Word, int kInFlight, class OriginOf>
 __device__ void move_words(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
-  constexpr int kStep = step_bytes(sizeof(Word)), kInFlight = round_bytes(sizeof(Word)) / kStep;
+  constexpr int kStep = step_bytes(sizeof(Word));
   const Word filler = fill_word<Word>(fill, threadIdx.x * sizeof(Word));
 #pragma unroll 1
   for (int first = threadIdx.x * sizeof(Word); first < tile.bytes; first += kInFlight * kStep) {
@@ -114,19 +109,19 @@ __device__ void move_seams(const Borders& tile, OriginOf origin_of, const Fill& 
 }
 
 // For an aligned result, and slices of at least kSeamBytes at any address: aligned stores of shifted loads.
-template <class OriginOf>
+template <int kInFlight, class OriginOf>
 __device__ void move_shifted(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
   constexpr int kStep = step_bytes(kShiftedMover);
   const Vector filler = fill_word<Vector>(fill, 0);
 #pragma unroll 1
-  for (int first = threadIdx.x * kVectorBytes; first < tile.bytes; first += kVectorsInFlight * kStep) {
-    Origin origins[kVectorsInFlight];
-    ShiftedVector held[kVectorsInFlight];
-    bool inner[kVectorsInFlight];
+  for (int first = threadIdx.x * kVectorBytes; first < tile.bytes; first += kInFlight * kStep) {
+    Origin origins[kInFlight];
+    ShiftedVector held[kInFlight];
+    bool inner[kInFlight];
 #pragma unroll
-    for (int k = 0; k < kVectorsInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
+    for (int k = 0; k < kInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
 #pragma unroll
-    for (int k = 0; k < kVectorsInFlight; ++k) {
+    for (int k = 0; k < kInFlight; ++k) {
       const int at = first + k * kStep;
       inner[k] =
           at < tile.bytes && tile.place_of(at) - ShiftedVector::kBefore < tile.period.value() - kSeamBytes;
@@ -134,21 +129,22 @@ __device__ void move_shifted(const Borders& tile, OriginOf origin_of, const Fill
       if (inner[k] & (origins[k] != nullptr)) held[k].load(origins[k] + at);
     }
 #pragma unroll
-    for (int k = 0; k < kVectorsInFlight; ++k) {
+    for (int k = 0; k < kInFlight; ++k) {
       if (inner[k]) *reinterpret_cast<Vector*>(out + first + k * kStep) = held[k].value();
     }
   }
   move_seams(tile, origin_of, fill, out);
 }
 
-template <int kMover, class OriginOf>
+// Each thread starts the loads for kInFlight stores before it makes the first.
+template <int kMover, int kInFlight, class OriginOf>
 __device__ void move_tile(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
-  if constexpr (kMover == kShiftedMover) move_shifted(tile, origin_of, fill, out);
-  if constexpr (kMover == kVectorBytes) move_words<Vector>(tile, origin_of, fill, out);
-  if constexpr (kMover == 8) move_words<uint64_t>(tile, origin_of, fill, out);
-  if constexpr (kMover == 4) move_words<uint32_t>(tile, origin_of, fill, out);
-  if constexpr (kMover == 2) move_words<uint16_t>(tile, origin_of, fill, out);
-  if constexpr (kMover == 1) move_words<uint8_t>(tile, origin_of, fill, out);
+  if constexpr (kMover == kShiftedMover) move_shifted<kInFlight>(tile, origin_of, fill, out);
+  if constexpr (kMover == kVectorBytes) move_words<Vector, kInFlight>(tile, origin_of, fill, out);
+  if constexpr (kMover == 8) move_words<uint64_t, kInFlight>(tile, origin_of, fill, out);
+  if constexpr (kMover == 4) move_words<uint32_t, kInFlight>(tile, origin_of, fill, out);
+  if constexpr (kMover == 2) move_words<uint16_t, kInFlight>(tile, origin_of, fill, out);
+  if constexpr (kMover == 1) move_words<uint8_t, kInFlight>(tile, origin_of, fill, out);
 }
 
 }  // namespace gatherops

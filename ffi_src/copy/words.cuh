@@ -33,8 +33,8 @@ __device__ Word fill_word(const Fill& fill, uint32_t offset) {
 
 // A block's share of `work`, a multiple of `least`. It stays under `most` only to reach all multiprocessors.
 inline int share_of_block(int64_t work, int least, int most) {
-  constexpr int kBlocksPerMultiprocessor = 2;
-  const int64_t even = ceil_div(work, kBlocksPerMultiprocessor * multiprocessors());
+  constexpr int kBlocksEach = 2;
+  const int64_t even = ceil_div(work, kBlocksEach * multiprocessors());
   return round_up(std::min<int64_t>(even, most), least);
 }
 

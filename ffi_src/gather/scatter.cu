@@ -6,13 +6,13 @@
 namespace gatherops {
 namespace {
 
-constexpr int kMinEngineBytes = 1024;
-constexpr int kThreads = 512;
-constexpr int kLargeTileThreads = 1024;  // for tiles so large that few blocks share a multiprocessor
+constexpr int kMinEngineWords = 128;
+constexpr int kMinThreads = 256, kMaxThreads = 1024;
 constexpr int kInFlight = 4;
-constexpr int kTileBytes = 32 << 10;  // and more for entries with more updates than that
-constexpr int kFewUpdateWords = 8192;
-constexpr int kMaxRereads = 6;  // of the updates of an entry that has more than a few
+constexpr int kTileBytes =
+    32 << 10;  // for entries with few updates; others get all the shared memory they need
+constexpr int kFewUpdateWords = 4096;
+constexpr int kMaxRereads = 3;  // of an entry with more updates than that
 
 template <class Index>
 struct Updates {
@@ -80,7 +80,7 @@ struct EntryTiles {
 };
 
 template <class Word>
-__global__ void __launch_bounds__(kLargeTileThreads, 2)
+__global__ void __launch_bounds__(kMaxThreads, 1)
     scatter_tiles(EntryTiles tiles, Updates<CompactIndex> updates, Word* out) {
   extern __shared__ Vector shared[];
   const uint32_t first_entry = tiles.per_entry.quotient(blockIdx.x) * tiles.entries;
@@ -102,11 +102,11 @@ __global__ void __launch_bounds__(kLargeTileThreads, 2)
 }
 
 template <class Word>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kMinThreads)
     scatter_words(uint64_t words, Divisor<GeneralIndex> width,
                   const __grid_constant__ Updates<GeneralIndex> updates, Word* out) {
-  const uint64_t begin = uint64_t{blockIdx.x} * kThreads;
-  for_each_update<Word, 1>(updates, width, begin, min(begin + kThreads, words),
+  const uint64_t begin = uint64_t{blockIdx.x} * kMinThreads;
+  for_each_update<Word, 1>(updates, width, begin, min(begin + kMinThreads, words),
                            [&](uint64_t place, Word word) { out[place] = word; });
 }
 
@@ -123,28 +123,29 @@ void scatter(const Scatter& p, Stream stream) {
   const int64_t entry_words = p.picks.limit * width, update_words = p.picks.count * width;
   const int64_t longer = std::max(entry_words, update_words);
 
-  const int most =
-      clamp(update_words * kWordBytes, kTileBytes, max_shared_bytes() - 2 * kThreads * kWordBytes) /
-      kWordBytes;
-  const int share = share_of_block(p.batch * entry_words, kThreads, most);
+  const bool few = update_words <= kFewUpdateWords;
+  const int share =
+      few ? share_of_block(p.batch * entry_words, kMinThreads, kTileBytes / kWordBytes)
+          : std::min<int64_t>(entry_words, (max_shared_bytes() - 2 * kVectorBytes) / kWordBytes);
   const int64_t words = ceil_div(entry_words, ceil_div(entry_words, share)),
                 per_entry = ceil_div(entry_words, words);
-  const bool cheap = update_words <= kFewUpdateWords || per_entry <= kMaxRereads;
+  // Large tiles pay only if there are enough of them, and each entry is read by few.
+  const bool cheap = few || (per_entry <= kMaxRereads && p.batch * kMaxRereads >= multiprocessors());
   if (take_path("scatter.tiles", cheap && is_compact(p) && are_compact({p.batch * longer}))) {
     const int64_t entries = std::max<int64_t>(share / longer, 1),
                   bytes = StagedWords<Word>::shared_bytes(entries * words);
     const EntryTiles tiles{uint32_t(p.batch),       uint32_t(entry_words), uint32_t(update_words),
                            uint32_t(entries),       uint32_t(words),       Divisor<uint32_t>(per_entry),
                            Divisor<uint32_t>(width)};
-    const Grid grid{ceil_div(p.batch, entries) * per_entry,
-                    bytes > 2 * kTileBytes ? kLargeTileThreads : kThreads, bytes};
+    const int threads = update_words > kMinThreads * kInFlight ? kMaxThreads : kMinThreads;
+    const Grid grid{ceil_div(p.batch, entries) * per_entry, threads, bytes};
     return launch(scatter_tiles<Word>, grid, stream, tiles, Updates<CompactIndex>(p), out);
   }
 
   take_path("scatter.zero_first");
   check(cudaMemsetAsync(out, 0, p.batch * entry_words * kWordBytes, stream));
   if (const int64_t all = p.batch * update_words; all > 0) {
-    launch(scatter_words<Word>, {ceil_div(all, kThreads), kThreads}, stream, all,
+    launch(scatter_words<Word>, {ceil_div(all, kMinThreads), kMinThreads}, stream, all,
            Divisor<GeneralIndex>(width), Updates<GeneralIndex>(p), out);
   }
 }
@@ -153,14 +154,14 @@ void scatter(const Scatter& p, Stream stream) {
 
 void run(const Scatter& p, Stream stream) {
   const uintptr_t source_bits = address_of(p.updates.data);
-  if (take_path("scatter.engine", p.picks.count == 1 && p.slice_bytes >= kMinEngineBytes)) {
+  const int word_bytes = std::min(common_word_bytes(p.slice_bytes | source_bits | address_of(p.out)), 8);
+  if (take_path("scatter.engine", p.picks.count == 1 && p.slice_bytes >= kMinEngineWords * word_bytes)) {
     const Copy copy{p.batch * p.picks.limit, p.slice_bytes, source_bits};
     if (is_compact(p) && copy_directly(copy, SingleUpdateSource<CompactIndex>(p), into(p.out), stream))
       return;
     return copy_through_table(copy, SingleUpdateSource<GeneralIndex>(p), into(p.out), stream);
   }
-  with_word(common_word_bytes(p.slice_bytes | source_bits | address_of(p.out)),
-            [&]<class Word>(Word) { scatter<Word>(p, stream); });
+  with_word(word_bytes, [&]<class Word>(Word) { scatter<Word>(p, stream); });
 }
 
 }  // namespace gatherops

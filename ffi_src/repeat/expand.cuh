@@ -31,8 +31,7 @@ class Expansion {
   __device__ Expansion(const RaggedLayout<Index>& layout, Index first, uint32_t n, uint32_t* shared)
       : layout_(layout), segments_(layout.per_entry.value() - 1), sums_(shared), first_(first), n_(n) {
     if (!layout.offsets.data) {
-      scan_span<kThreads, uint32_t>(layout.counts, 0, layout.counts.rows * segments_, 0, {layout.scan_limit},
-                                    shared);
+      scan_in_block<kThreads>(layout.counts, 0, layout.counts.rows * segments_, layout.scan_limit, shared);
     }
     low_ = layout.total.quotient(first) * layout.per_entry.value();
     high_ = layout.total.quotient(first + n - 1) * layout.per_entry.value() + segments_;

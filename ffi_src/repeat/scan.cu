@@ -11,9 +11,10 @@ namespace gatherops {
 namespace {
 
 constexpr int kThreads = 512;
-constexpr int kSpan = Counts::kMinChunk;  // counts that a block scans at once
-constexpr int kMaxShortRow = 128;         // the longest row that goes to the lanes of one warp
-constexpr int kMaxRereadRow = 16384;      // up to here, summing earlier chunks again beats another launch
+constexpr int kSpan = kThreads * kCountsPerThread;  // counts that a block scans at once
+constexpr int kMaxShortRow = 256;                   // the longest row that goes to the lanes of one warp
+constexpr int kWantedBlocks = 512;
+static_assert(kSpan >= Counts::kMinChunk);
 
 struct Chunks {
   int64_t length;
@@ -38,60 +39,47 @@ __global__ void __launch_bounds__(kThreads) scan_short_rows(Counts counts, int l
   }
 }
 
-template <class Word>
-__device__ Word sum_of_all_threads(Word value, CappedSum<Word> add) {
-  __shared__ Word total;
-  const Word earlier = sum_of_earlier_threads<kThreads>(value, add);
-  if (threadIdx.x == kThreads - 1) total = add(earlier, value);
-  __syncthreads();
-  return total;
-}
+// The counts from `begin` to `end` of a row.
+struct Chunk {
+  int64_t row, begin, end;
+  int number;  // in the row
 
-template <class Word>
-__device__ Word share_of_sum(const Counts& counts, int64_t first, int64_t n, CappedSum<Word> add) {
-  Word sum = 0;
-  for_each_count<kThreads>(counts, first, n, [&](int64_t, Word count) { sum = add(sum, count); });
-  return sum;
-}
+  __device__ Chunk(const Counts& counts, Chunks chunks)
+      : row(blockIdx.x / chunks.per_row), number(blockIdx.x % chunks.per_row) {
+    begin = number * chunks.length;
+    end = min(begin + chunks.length, counts.segments);
+  }
+};
 
 template <class Word>
 __global__ void __launch_bounds__(kThreads) sum_chunks(Counts counts, Chunks chunks, Word* chunk_sums) {
   const CappedSum<Word> add{Word(counts.total)};
-  const int64_t row = blockIdx.x / chunks.per_row, begin = blockIdx.x % chunks.per_row * chunks.length;
-  const int64_t n = min(chunks.length, counts.segments - begin);
-  const Word sum = sum_of_all_threads(share_of_sum(counts, row * counts.segments + begin, n, add), add);
+  const Chunk chunk(counts, chunks);
+  Word sum = 0;
+  for (int64_t i = chunk.begin + threadIdx.x * kCountsPerThread; i < chunk.end; i += kSpan) {
+    for (Word count : load_counts<Word>(counts, chunk.row * counts.segments + i, chunk.end - i).at)
+      sum = add(sum, count);
+  }
+  sum = sum_threads<kThreads>(sum, add).all;
   if (threadIdx.x == 0) chunk_sums[blockIdx.x] = sum;
 }
 
-// Without `chunk_sums`, each block sums the counts before its chunk itself.
 template <class Word>
 __global__ void __launch_bounds__(kThreads)
     scan_chunks(Counts counts, Chunks chunks, const Word* chunk_sums, Word* offsets) {
-  __shared__ Word sums[kSpan + 1];
   const CappedSum<Word> add{Word(counts.total)};
-  const int chunk = blockIdx.x % chunks.per_row;
-  const int64_t row = blockIdx.x / chunks.per_row, row_start = row * counts.segments;
-  const int64_t begin = chunk * chunks.length, end = min(begin + chunks.length, counts.segments);
-  offsets += row * (counts.segments + 1);
-
-  Word base = 0;
-  if (chunk > 0) {
-    if (chunk_sums) {
-      for (int c = threadIdx.x; c < chunk; c += kThreads)
-        base = add(base, chunk_sums[row * chunks.per_row + c]);
-    } else {
-      base = share_of_sum(counts, row_start, begin, add);
-    }
-    base = sum_of_all_threads(base, add);
-  }
-  for (int64_t first = begin; first < end; first += kSpan) {
-    const int n = min(end - first, int64_t{kSpan});
-    scan_span<kThreads>(counts, row_start + first, n, base, add, sums);
-    for (int i = threadIdx.x; i < n; i += kThreads) offsets[first + i] = sums[i];
-    base = sums[n];
+  const Chunk chunk(counts, chunks);
+  Word sum = 0;
+  if (chunk.number > 0) {
+    chunk_sums += blockIdx.x - chunk.number;
+    for (int c = threadIdx.x; c < chunk.number; c += kThreads) sum = add(sum, chunk_sums[c]);
+    sum = sum_threads<kThreads>(sum, add).all;
     __syncthreads();
   }
-  if (end == counts.segments && threadIdx.x == 0) offsets[end] = base;
+  offsets += chunk.row * (counts.segments + 1);
+  sum = scan_span<kThreads>(counts, chunk.row * counts.segments + chunk.begin, chunk.end - chunk.begin, sum,
+                            add, offsets + chunk.begin);
+  if (chunk.end == counts.segments && threadIdx.x == 0) offsets[chunk.end] = sum;
 }
 
 template <class Word>
@@ -106,12 +94,12 @@ Word* scan(const Counts& counts, Stream stream) {
   }
 
   const int64_t segments = std::max<int64_t>(counts.segments, 1);
-  const int64_t wanted = ceil_div(Counts::kMaxChunks, counts.rows);
+  const int64_t wanted = clamp(kWantedBlocks / counts.rows, 1, Counts::kMaxChunks);
   const int64_t length = round_up(ceil_div(segments, wanted), kSpan);
   const Chunks chunks{length, static_cast<int>(ceil_div(segments, length))};
   const Grid grid{counts.rows * chunks.per_row, kThreads};
   Word* chunk_sums = nullptr;
-  if (!take_path("scan.one_pass", chunks.per_row == 1 || segments <= kMaxRereadRow)) {
+  if (!take_path("scan.one_pass", chunks.per_row == 1)) {
     take_path("scan.two_passes");
     chunk_sums = scratch.take<Word>(grid.blocks);
     launch(sum_chunks<Word>, grid, stream, counts, chunks, chunk_sums);

@@ -31,7 +31,7 @@ struct CappedSum {
 };
 
 // The inclusive scan over each group of `lanes` (a power of two) lanes of a full warp.
-template <class Word, class Add = CappedSum<Word>>
+template <class Word, class Add>
 __device__ Word scan_lanes(Word value, Add add, int lanes = kWarp) {
   for (int step = 1; step < lanes; step *= 2) {
     const Word below = __shfl_up_sync(kAllLanes, value, step, lanes);
@@ -40,59 +40,99 @@ __device__ Word scan_lanes(Word value, Add add, int lanes = kWarp) {
   return value;
 }
 
-// The sum of `value` over the block's earlier threads. A barrier must separate two calls.
-template <int kThreads, class Word, class Add = CappedSum<Word>>
-__device__ Word sum_of_earlier_threads(Word value, Add add) {
-  __shared__ Word warp_sums[kThreads / kWarp];
+template <class Word>
+struct BlockSums {
+  Word earlier;  // over the threads before this one
+  Word all;
+};
+
+// Sums `value` over a block, with any `add` to which zero is neutral. A barrier must separate two calls.
+template <int kThreads, class Word, class Add>
+__device__ BlockSums<Word> sum_threads(Word value, Add add) {
+  constexpr int kWarps = kThreads / kWarp;
+  __shared__ Word warp_sums[kWarps];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const Word inclusive = scan_lanes(value, add);
   if (lane == kWarp - 1) warp_sums[warp] = inclusive;
-  const Word below = __shfl_up_sync(kAllLanes, inclusive, 1);
+  const Word lanes_below = __shfl_up_sync(kAllLanes, inclusive, 1);
   __syncthreads();
-  constexpr int kWarps = kThreads / kWarp;
-  const Word warps = scan_lanes<Word>(lane < warp ? warp_sums[lane] : 0, add, kWarps);
-  return add(__shfl_sync(kAllLanes, warps, kWarps - 1), lane == 0 ? 0 : below);
+  const Word warps = scan_lanes(warp_sums[lane % kWarps], add, kWarps);
+  const Word warps_below = __shfl_sync(kAllLanes, warps, max(warp - 1, 0));
+  return {add(warp == 0 ? 0 : warps_below, lane == 0 ? 0 : lanes_below),
+          __shfl_sync(kAllLanes, warps, kWarps - 1)};
 }
 
-// Calls visit(i, count) for this thread's share of the `n` counts from `first` on, rows laid end to end.
-template <int kThreads, class Visit>
-__device__ void for_each_count(const Counts& counts, int64_t first, int64_t n, Visit visit) {
-  constexpr int kInFlight = 8;
-  if (counts.values.is_int32()) {
-    const int32_t* values = static_cast<const int32_t*>(counts.values.data) + first;
-    const int32_t most = min(counts.total, int64_t{INT32_MAX});
-    for (int64_t i = threadIdx.x; i < n; i += kInFlight * kThreads) {
-      const int left = min(n - i, int64_t{kInFlight * kThreads});
-      int32_t held[kInFlight];
+constexpr int kCountsPerThread = 8;
+
+template <class Word>
+struct alignas(16) CountGroup {
+  Word at[kCountsPerThread];
+
+  __device__ static bool is_whole(const void* address, int64_t left) {
+    return left >= kCountsPerThread && reinterpret_cast<uintptr_t>(address) % alignof(CountGroup) == 0;
+  }
+};
+
+// The counts from `first` on, rows laid end to end. After `left` of them come zeros.
+template <class Word>
+__device__ CountGroup<Word> load_counts(const Counts& counts, int64_t first, int64_t left) {
+  CountGroup<Word> group;
+  if (!counts.values.is_int32()) {
 #pragma unroll
-      for (int k = 0; k < kInFlight; ++k) held[k] = k * kThreads < left ? values[i + k * kThreads] : 0;
+    for (int k = 0; k < kCountsPerThread; ++k) group.at[k] = k < left ? counts(0, first + k) : 0;
+    return group;
+  }
+  const int32_t* values = static_cast<const int32_t*>(counts.values.data) + first;
+  CountGroup<int32_t> raw;
+  if (raw.is_whole(values, left)) {
+    raw = *reinterpret_cast<const CountGroup<int32_t>*>(values);
+  } else {
 #pragma unroll
-      for (int k = 0; k < kInFlight; ++k) {
-        if (k * kThreads < left) visit(i + k * kThreads, min(max(held[k], 0), most));
+    for (int k = 0; k < kCountsPerThread; ++k) raw.at[k] = k < left ? values[k] : 0;
+  }
+#pragma unroll
+  for (int k = 0; k < kCountsPerThread; ++k) group.at[k] = min(Word(max(raw.at[k], 0)), Word(counts.total));
+  return group;
+}
+
+// For each of the `n` counts from `first` on, writes to `sums` the sum of `base` and the counts before it,
+// and returns the sum with all of them. The whole block calls it.
+template <int kThreads, class Word>
+__device__ Word scan_span(const Counts& counts, int64_t first, int64_t n, Word base, CappedSum<Word> add,
+                          Word* sums) {
+#pragma unroll 1
+  for (int64_t start = 0; start < n; start += kThreads * kCountsPerThread) {
+    const int64_t i = start + threadIdx.x * kCountsPerThread;
+    CountGroup<Word> group = load_counts<Word>(counts, first + i, n - i);
+    Word sum = 0;
+#pragma unroll
+    for (Word& word : group.at) {
+      const Word count = word;
+      word = sum;
+      sum = add(sum, count);
+    }
+    const BlockSums<Word> block = sum_threads<kThreads>(sum, add);
+#pragma unroll
+    for (Word& word : group.at) word = add(add(base, block.earlier), word);
+    if (group.is_whole(sums + i, n - i)) {
+      *reinterpret_cast<CountGroup<Word>*>(sums + i) = group;
+    } else {
+#pragma unroll
+      for (int k = 0; k < kCountsPerThread; ++k) {
+        if (k < n - i) sums[i + k] = group.at[k];
       }
     }
-  } else {
-    for (int64_t i = threadIdx.x; i < n; i += kThreads) visit(i, counts(0, first + i));
+    base = add(base, block.all);
+    __syncthreads();
   }
+  return base;
 }
 
-// Writes to `sums` (shared memory, n + 1 words) `base` and then its running sum with the `n` counts from
-// `first` on. The whole block calls it, and it ends with a barrier.
+// The n + 1 offsets of the `n` counts from `first` on, into shared memory. Ends with a barrier.
 template <int kThreads, class Word>
-__device__ void scan_span(const Counts& counts, int64_t first, int n, Word base, CappedSum<Word> add,
-                          Word* sums) {
-  if (threadIdx.x == 0) sums[0] = base;
-  for_each_count<kThreads>(counts, first, n, [&](int i, Word count) { sums[i + 1] = count; });
-  __syncthreads();
-
-  // An odd share keeps the lanes in different banks.
-  const int share = (n + kThreads - 1) / kThreads | 1;
-  const int begin = threadIdx.x * share, end = min(begin + share, n);
-  Word sum = 0;
-#pragma unroll 4
-  for (int i = begin; i < end; ++i) sum = add(sum, sums[i + 1]);
-  sum = add(base, sum_of_earlier_threads<kThreads>(sum, add));
-  for (int i = begin; i < end; ++i) sums[i + 1] = sum = add(sum, sums[i + 1]);
+__device__ void scan_in_block(const Counts& counts, int64_t first, int n, Word limit, Word* offsets) {
+  const Word sum = scan_span<kThreads, Word>(counts, first, n, 0, {limit}, offsets);
+  if (threadIdx.x == 0) offsets[n] = sum;
   __syncthreads();
 }
 
@@ -100,7 +140,7 @@ __device__ void scan_span(const Counts& counts, int64_t first, int n, Word base,
 // barrier. Word is uint64_t, or uint32_t unless Counts::has_wide_offsets(total).
 template <int kThreads, class Word>
 __device__ void scan_row(const Counts& counts, int64_t row, Word* offsets) {
-  scan_span<kThreads, Word>(counts, row * counts.segments, counts.segments, 0, {Word(counts.total)}, offsets);
+  scan_in_block<kThreads, Word>(counts, row * counts.segments, counts.segments, counts.total, offsets);
 }
 
 }  // namespace gatherops
