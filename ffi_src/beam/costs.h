@@ -8,13 +8,17 @@
 
 namespace gatherops::beam {
 
-constexpr double kLaunchCost = 3000;
+constexpr double kLaunchCost = 2000;
+
+// One step of one thread in global memory, which is a dependent load.
+constexpr double kCachedStepCost = 300, kUncachedStepCost = 550;
+
+// One step on chip takes at least kOnChipStepCost. It takes longer with many threads, and longer still if
+// their rows are so narrow that a warp's accesses scatter.
+constexpr double kOnChipStepCost = 100, kThreadStepCost = 0.3, kRowStepCost = 1;
 
 // Finding the entrances from the composed chunks, which is a much smaller problem.
-constexpr double kEntrancesCost = 5000;
-
-// One step of one thread: loading it to shared memory and walking it there, or a dependent load.
-constexpr double kOnChipStepCost = 200, kCachedStepCost = 250, kUncachedStepCost = 650;
+constexpr double kEntrancesCost = 4000;
 
 // Moving one parent, id or score to or from device memory.
 constexpr double kElementCost = 0.0016;
@@ -29,26 +33,26 @@ struct Costs {
   Costs(const Trellis& trellis, int64_t paths)
       : sources(trellis.batch * trellis.sources), steps(trellis.steps), beams(trellis.beams), paths(paths) {}
 
-  double pass(int64_t lanes) const { return sources * steps * lanes * kElementCost; }
-
-  double on_chip(int64_t chunk_steps) const {
-    return kLaunchCost + std::max(chunk_steps * kOnChipStepCost, 2 * pass(beams) + pass(paths));
+  double on_chip(int chunk_steps, int threads, int width) const {
+    const double step = std::max(kOnChipStepCost, threads * (kThreadStepCost + kRowStepCost / width));
+    return kLaunchCost + std::max(chunk_steps * step, pass(beams) + 2 * pass(paths));
   }
 
-  double whole_walk() const { return walk(steps); }
-
-  double chunked_walk() const {
-    const double compose = kLaunchCost + std::max(kBeamChunkSteps * kCachedStepCost, pass(beams));
-    return compose + kEntrancesCost + walk(kBeamChunkSteps);
-  }
-
-  bool prefers_chunks() const { return steps > kBeamChunkSteps && chunked_walk() < whole_walk(); }
-  double off_chip() const { return prefers_chunks() ? chunked_walk() : whole_walk(); }
+  bool prefers_chunks() const { return steps > beam_chunk_steps(steps) && chunked_walk() < walk(steps); }
+  double off_chip() const { return prefers_chunks() ? chunked_walk() : walk(steps); }
 
  private:
+  double pass(int64_t lanes) const { return sources * steps * lanes * kElementCost; }
+
   double walk(int64_t chunk_steps) const {
     const double step = paths * kSparsePaths > beams ? kCachedStepCost : kUncachedStepCost;
     return kLaunchCost + std::max(chunk_steps * step, 3 * pass(paths));
+  }
+
+  double chunked_walk() const {
+    const int chunk_steps = beam_chunk_steps(steps);
+    const double compose = kLaunchCost + std::max(chunk_steps * kCachedStepCost, 2 * pass(beams));
+    return compose + kEntrancesCost + walk(chunk_steps);
   }
 };
 

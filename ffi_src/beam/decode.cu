@@ -8,17 +8,18 @@ namespace gatherops {
 namespace beam {
 namespace {
 
-constexpr int kMaxThreads = 512;
+constexpr int kMaxThreads = 1024, kMaxBeams = 512;
 
-// Relative to a gather_tree, and in the units of beam/costs.h.
-constexpr double kOnChipFactor = 2, kOffChipFactor = 2, kOffChipExtraLaunches = 5;
+// In the units of beam/costs.h: how many gather_trees a decode costs, what ranking costs on chip for each
+// pair of paths, and what the launches that sort and scan cost off chip.
+constexpr double kDecodeFactor = 2.5, kPairCost = 0.06, kSortAndScanCost = 5000;
 
 struct Rankings {
-  uint64_t keys[kMaxThreads];
+  uint64_t keys[kMaxBeams];
   int sums[2 * kMaxThreads];
   int warp_lengths[kMaxThreads / kWarp];
-  int16_t ranks[kMaxThreads];
-  bool is_hypothesis[kMaxThreads];
+  int16_t ranks[kMaxBeams];
+  bool is_hypothesis[kMaxBeams];
 };
 
 // Scores of every width are moved to the top of 64 bits, which keeps their order.
@@ -29,12 +30,23 @@ KeyCodec<uint64_t> widened_codec(KeyType type) {
 // One more than the last step before `num_steps` that has a live slot. Contains the barrier after the load.
 __device__ int live_length(const OnChipTrellis& chip, int num_steps, Rankings& shared) {
   int i = max(chip.top + 1 - num_steps, 0);
-  while (i < chip.steps && chip.parents(chip.chunk)(i, chip.x) < 0) ++i;
+  while (i < chip.steps && !chip.is_live(i)) ++i;
   const int warp_length = __reduce_max_sync(kAllLanes, i < chip.steps ? chip.top + 1 - i : 0);
   const int lane = threadIdx.x % kWarp;
   if (lane == 0) shared.warp_lengths[threadIdx.x / kWarp] = warp_length;
   __syncthreads();
   return __reduce_max_sync(kAllLanes, lane < blockDim.x / kWarp ? shared.warp_lengths[lane] : 0);
+}
+
+// The sum of `value` over this thread and those that are a multiple of `width` before it. The whole block
+// calls it, and `sums` is shared memory for two ints for each thread.
+__device__ int scan_down_columns(int value, int width, int* sums) {
+  for (int span = width, buffer = 0; span < blockDim.x; span *= 2, buffer ^= blockDim.x) {
+    sums[buffer + threadIdx.x] = value;
+    __syncthreads();
+    if (threadIdx.x >= span) value += sums[buffer + threadIdx.x - span];
+  }
+  return value;
 }
 
 // Paths that are no hypothesis come last.
@@ -59,19 +71,17 @@ __global__ void __launch_bounds__(kMaxThreads)
   const Trellis& trellis = p.trellis;
   const int64_t entry = sources.quotient(blockIdx.x), source = sources.remainder(blockIdx.x);
   const int beams = trellis.beams;
-  const int64_t num_steps = p.num_steps.get(blockIdx.x, trellis.steps);
+  const int64_t num_steps = read_or(p.num_steps, blockIdx.x, trellis.steps);
   const OnChipTrellis chip(tiling, table);
   chip.load(trellis, entry, source, beams);
   const Tokens tokens(p, entry, chip.top, source);
-  tokens.ids.prefetch_steps(chip.steps, chip.x);
-  tokens.scores.prefetch_steps(chip.steps, chip.x);
 
   const int length = live_length(chip, clamp(num_steps, 0, trellis.steps), shared);
   auto walk = chip.walk({length, length > 0 ? chip.x : kLost});
   uint64_t score = 0;
   if (chip.chunk == 0 && length > 0) {
     on_word(p.score_type.bytes,
-            [&]<class Word>(Word) { score = tokens.scores.load<Word>(walk.first, chip.x); });
+            [&]<class Word>(Word) { score = *tokens.scores.from<Word>(walk.first, chip.x).row; });
   }
   const ChunkSummary summary = summarise(p, walk, tokens);
   if (chip.chunk == 0) {
@@ -94,7 +104,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 bool run_on_chip(const BeamDecode& p, Stream stream) {
   const Trellis& trellis = p.trellis;
-  if (trellis.beams > kMaxThreads) return false;
+  if (trellis.beams > kMaxBeams) return false;
   const int64_t sources = trellis.batch * trellis.sources;
   const Tiling tiling = Tiling::of(trellis.steps, trellis.beams, kMaxThreads);
   const bool fits =
@@ -104,9 +114,10 @@ bool run_on_chip(const BeamDecode& p, Stream stream) {
   Costs padded(trellis, trellis.beams);
   padded.sources *=
       double(tiling.threads()) * round_up(tiling.chunks.size, kStride) / (trellis.steps * trellis.beams);
-  const double on_chip = kOnChipFactor * padded.on_chip(tiling.chunks.size);
-  const double off_chip =
-      kOffChipFactor * Costs(trellis, trellis.beams).off_chip() + kOffChipExtraLaunches * kLaunchCost;
+  const double ranking = ceil_div(sources, multiprocessors()) * trellis.beams * trellis.beams * kPairCost;
+  const double on_chip =
+      kDecodeFactor * padded.on_chip(tiling.chunks.size, tiling.threads(), tiling.width) + ranking;
+  const double off_chip = kDecodeFactor * Costs(trellis, trellis.beams).off_chip() + kSortAndScanCost;
   if (!take_path("beam_decode.on_chip", fits && on_chip < off_chip)) return false;
   launch(decode_on_chip, {sources, tiling.threads(), tiling.shared_bytes()}, stream, p, tiling,
          Divisor<uint64_t>(trellis.sources), widened_codec(p.score_type));

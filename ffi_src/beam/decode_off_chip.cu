@@ -2,18 +2,17 @@
 // in that order, count what each chunk keeps, and write.
 #include "beam/off_chip.cuh"
 #include "beam/tokens.cuh"
+#include "repeat/scan.cuh"
 
 namespace gatherops::beam {
 namespace {
-
-constexpr int kScanThreads = 1024;
 
 // Path r of a source ends in slot order[r] of step lengths - 1.
 struct Tallies {
   int32_t* lengths;     // [batch, sources]
   int32_t* order;       // [batch, sources, beams]
-  int32_t* hypotheses;  // [batch, sources, beams]: whether the path is one, and then the scan of that
-  int32_t* kept;        // [batch, chunks, sources, beams]: the tokens kept, and then their scan over chunks
+  int32_t* hypotheses;  // [batch, sources, beams]: whether the path is one
+  int32_t* kept;        // [batch, sources, beams, chunks]: the number of tokens kept
 
   __device__ PathEnd end(int64_t row, int64_t beams, int path) const {
     const int length = lengths[row];
@@ -26,8 +25,8 @@ __global__ void __launch_bounds__(kWalkThreads)
     find_lengths(const __grid_constant__ BeamDecode p, WalkGrid grid, int32_t* lengths) {
   const Trellis& trellis = p.trellis;
   const auto [entry, source, chunk, slot] = grid.place();
-  const int64_t row = entry * trellis.sources + source, parents_entry = trellis.parents_map(entry);
-  const int num_steps = clamp(p.num_steps.get(row, trellis.steps), 0, trellis.steps);
+  const int64_t row = entry * trellis.sources + source, parents_entry = map_entry(trellis.parents_map, entry);
+  const int num_steps = clamp(read_or(p.num_steps, row, trellis.steps), 0, trellis.steps);
   const auto is_live = [&](int step) {
     return trellis.is_slot(trellis.parents[trellis.offset(parents_entry, step, source) + slot]);
   };
@@ -49,7 +48,7 @@ __global__ void __launch_bounds__(kWalkThreads)
   const int step = max(lengths[place.entry * p.trellis.sources + place.source] - 1, 0);
   const Tokens tokens(p, place.entry, step, place.source);
   on_word(p.score_type.bytes, [&]<class Word>(Word) {
-    static_cast<Word*>(out)[WalkGrid::index()] = tokens.scores.load<Word>(0, place.lane);
+    static_cast<Word*>(out)[WalkGrid::index()] = *tokens.scores.from<Word>(0, place.lane).row;
   });
 }
 
@@ -61,59 +60,34 @@ __global__ void __launch_bounds__(kWalkThreads, kWalkBlocks)
   const Tokens tokens(p, place.entry, trace.grid.chunks.top(place.chunk), place.source);
   const ChunkSummary summary =
       summarise(p, trace.walk(p.trellis, place, tallies.end(row, beams, place.lane)), tokens);
-  tallies.kept[WalkGrid::index()] = summary.kept;
+  tallies.kept[(row * beams + place.lane) * trace.grid.chunks.count + place.chunk] = summary.kept;
   if (place.chunk == 0) tallies.hypotheses[row * beams + place.lane] = summary.stays_live;
 }
 
-// An inclusive scan in place along the middle axis of [outer, n, inner]. A block takes `width` of its
-// columns.
-__global__ void __launch_bounds__(kScanThreads)
-    scan_columns(int32_t* data, int64_t columns, int64_t n, int64_t inner, int width) {
-  __shared__ int sums[2 * kScanThreads];
-  const int64_t column = int64_t{blockIdx.x} * width + threadIdx.x % width;
-  const int64_t share = ceil_div(n, blockDim.x / width), begin = threadIdx.x / width * share;
-  const int64_t end = column < columns ? min(begin + share, n) : 0;
-  data += column / inner * n * inner + column % inner;
-  int own = 0;
-#pragma unroll 8
-  for (int64_t i = begin; i < end; ++i) own += data[i * inner];
-  int sum = scan_down_columns(own, width, sums) - own;
-  for (int64_t i = begin; i < end; i += kStride) {
-    int values[kStride];
-#pragma unroll
-    for (int j = 0; j < kStride; ++j) values[j] = i + j < end ? data[(i + j) * inner] : 0;
-#pragma unroll
-    for (int j = 0; j < kStride; ++j) {
-      if (i + j < end) data[(i + j) * inner] = sum += values[j];
-    }
-  }
-}
-
-void scan(int32_t* data, int64_t outer, int64_t n, int64_t inner, Stream stream) {
-  if (n == 1) return;
-  const int64_t columns = outer * inner, wanted = clamp(ceil_div(n, kStride), 1, kScanThreads);
-  const int64_t coalescing = clamp(columns / multiprocessors(), 1, std::min<int64_t>(inner, kWarp));
-  const int width = std::min(std::max(kWalkThreads / wanted, coalescing), columns);
-  const int threads = width * std::min<int64_t>(wanted, kScanThreads / width);
-  launch(scan_columns, {ceil_div(columns, width), threads}, stream, data, columns, n, inner, width);
-}
-
+// `hypotheses` and `kept` are the running sums of those in `tallies`; `kept` is null if there is one chunk.
 __global__ void __launch_bounds__(kWalkThreads)
-    write_hypotheses(const __grid_constant__ BeamDecode p, Trace trace, Tallies tallies) {
+    write_hypotheses(const __grid_constant__ BeamDecode p, Trace trace, Tallies tallies, Offsets hypotheses,
+                     Offsets kept) {
   const WalkGrid::Place place = trace.grid.place();
   const Chunks chunks = trace.grid.chunks;
   const int64_t row = place.entry * p.trellis.sources + place.source, beams = p.trellis.beams;
-  const int32_t* hypotheses = tallies.hypotheses + row * beams;
-  const int path = place.lane, before = path > 0 ? hypotheses[path - 1] : 0;
-  const bool is_hypothesis = hypotheses[path] > before && place.chunk < chunks.count;
+  const int64_t path = row * beams + place.lane, before = hypotheses(row, place.lane);
+  const bool is_hypothesis = tallies.hypotheses[path] && place.chunk < chunks.count;
 
   // Paths that are no hypothesis are all alike, and take the rows from the last one up.
-  const int64_t result_row = row * beams + (is_hypothesis ? before : beams - 1 - (path - before));
-  const int kept = is_hypothesis ? tallies.kept[WalkGrid::index()] : 0;
-  if (place.chunk == chunks.count - 1) p.lengths[result_row] = kept;
-  const PathEnd end = is_hypothesis ? tallies.end(row, beams, path) : PathEnd{0, kLost};
+  const int64_t result_row = row * beams + (is_hypothesis ? before : beams - 1 - (place.lane - before));
+  const int kept_so_far = !is_hypothesis ? 0 : kept.data ? kept(path, place.chunk + 1) : tallies.kept[path];
+  if (place.chunk == chunks.count - 1) p.lengths[result_row] = kept_so_far;
+  const PathEnd end = is_hypothesis ? tallies.end(row, beams, place.lane) : PathEnd{0, kLost};
   const Tokens tokens(p, place.entry, chunks.top(place.chunk), place.source);
-  write_tokens(p, trace.walk(p.trellis, place, end), tokens, chunks.size, result_row, kept);
+  write_tokens(p, trace.walk(p.trellis, place, end), tokens, chunks.size, result_row, kept_so_far);
+}
+
+Offsets scan(const int32_t* counts, int64_t rows, int64_t n, int64_t total, Workspace& scratch,
+             Stream stream) {
+  const int64_t bytes = rows * Counts::scratch_bytes(n, total);
+  return scan_counts({{counts}, rows, {}, n, total, Workspace(scratch.take<std::byte>(bytes), bytes)},
+                     stream);
 }
 
 }  // namespace
@@ -121,7 +95,8 @@ __global__ void __launch_bounds__(kWalkThreads)
 void decode_off_chip(const BeamDecode& p, Stream stream) {
   const Trellis& trellis = p.trellis;
   const int64_t rows = trellis.batch * trellis.sources, beams = trellis.beams;
-  const WalkGrid chunk_slots(trellis, kBeamChunkSteps, beams), last_slots(trellis, trellis.steps, beams);
+  const WalkGrid chunk_slots(trellis, beam_chunk_steps(trellis.steps), beams),
+      last_slots(trellis, trellis.steps, beams);
   Workspace scratch = p.scratch;
   const Tallies tallies{scratch.take<int32_t>(rows), scratch.take<int32_t>(rows * beams),
                         scratch.take<int32_t>(rows * beams), scratch.take<int32_t>(chunk_slots.size)};
@@ -134,17 +109,20 @@ void decode_off_chip(const BeamDecode& p, Stream stream) {
   run(Sort{rows, beams, 1, p.score_type, /*descending=*/true, last_scores, nullptr, tallies.order, scratch},
       stream);
 
+  const int64_t trace_bytes = rows * GatherTree::scratch_bytes(trellis.steps, beams, beams);
   const int64_t per_path[] = {rows, beams}, per_source[] = {rows, 1};
   const Trace trace = trace_paths({.trellis = trellis,
                                    .paths = beams,
                                    .lengths = {{tallies.lengths}, BatchMap(per_path, per_source)},
                                    .slots = {{tallies.order}},
-                                   .scratch = scratch},
+                                   .scratch = Workspace(scratch.take<std::byte>(trace_bytes), trace_bytes)},
                                   stream);
   launch(count_tokens, WalkGrid::cover(trace.grid.size), stream, p, trace, tallies);
-  scan(tallies.kept, trellis.batch, trace.grid.chunks.count, trellis.sources * beams, stream);
-  scan(tallies.hypotheses, rows, beams, 1, stream);
-  launch(write_hypotheses, WalkGrid::cover(trace.grid.size), stream, p, trace, tallies);
+  const int chunks = trace.grid.chunks.count;
+  const Offsets hypotheses = scan(tallies.hypotheses, rows, beams, beams, scratch, stream);
+  const Offsets kept =
+      chunks > 1 ? scan(tallies.kept, rows * beams, chunks, trellis.steps, scratch, stream) : Offsets{};
+  launch(write_hypotheses, WalkGrid::cover(trace.grid.size), stream, p, trace, tallies, hypotheses, kept);
 }
 
 }  // namespace gatherops::beam

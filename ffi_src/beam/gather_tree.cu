@@ -26,8 +26,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   const OnChipTrellis chip(tiling, shared);
   chip.load(trellis, entry, first_source, sources * beams);
 
-  const Column ids(p.ids.data, p.id_bytes, trellis, p.ids.map(entry), chip.top, first_source);
-  if (chip.x < sources * beams) ids.prefetch_steps(chip.steps, chip.x);
+  const Column ids(p.ids.data, p.ids.map, p.id_bytes, trellis, entry, chip.top, first_source);
+
   const int source = chip.x / paths, path = chip.x % paths;
   PathEnd end{0, kLost};
   if (source < sources) end = path_end(p, entry, first_source + source, path);
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kWalkThreads, kWalkBlocks)
   if (WalkGrid::index() >= trace.grid.size) return;
   const auto [entry, source, chunk, path] = trace.grid.place();
   const int top = trace.grid.chunks.top(chunk);
-  const Column ids(p.ids.data, p.id_bytes, p.trellis, p.ids.map(entry), top, source);
+  const Column ids(p.ids.data, p.ids.map, p.id_bytes, p.trellis, entry, top, source);
   const auto walk = trace.walk(p.trellis, {entry, source, chunk, path}, path_end(p, entry, source, path));
   write_path(p, walk, ids, entry, top, source, path);
 }
@@ -88,7 +88,8 @@ bool run_on_chip(const GatherTree& p, Stream stream) {
   const int64_t groups = ceil_div(trellis.sources, group);
   const Costs costs(trellis, p.paths);
   const bool fits = tiling.shared_bytes() <= capacity && trellis.batch * groups <= INT32_MAX;
-  if (!take_path("gather_tree.on_chip", fits && costs.on_chip(tiling.chunks.size) < costs.off_chip()))
+  if (!take_path("gather_tree.on_chip", fits && costs.on_chip(tiling.chunks.size, tiling.threads(),
+                                                              tiling.width) < costs.off_chip()))
     return false;
   launch(gather_tree_on_chip, {trellis.batch * groups, tiling.threads(), tiling.shared_bytes()}, stream, p,
          tiling, group, Divisor<uint32_t>(groups));
@@ -103,8 +104,8 @@ Trace trace_paths(const GatherTree& p, Stream stream) {
     take_path("beam.whole_paths");
     return {WalkGrid(trellis, trellis.steps, p.paths), nullptr};
   }
-  const WalkGrid slot_grid(trellis, kBeamChunkSteps, trellis.beams),
-      path_grid(trellis, kBeamChunkSteps, p.paths);
+  const int chunk_steps = beam_chunk_steps(trellis.steps);
+  const WalkGrid slot_grid(trellis, chunk_steps, trellis.beams), path_grid(trellis, chunk_steps, p.paths);
   const int64_t paths = trellis.batch * trellis.sources * p.paths;
   Workspace scratch = p.scratch;
   const Level level{scratch.take<int32_t>(slot_grid.size), scratch.take<int32_t>(slot_grid.size),

@@ -12,7 +12,7 @@ constexpr int kWalkBlocks = 8;  // on one multiprocessor; walks wait for loads, 
 
 // While a thread walks, it prefetches a fixed slot of the step this far below. Its neighbours cover the other
 // slots, so the chain of dependent loads runs at the latency of L2.
-constexpr int kPrefetchSteps = kBeamChunkSteps;
+constexpr int kPrefetchSteps = 16;
 
 // The indices of an array [batch, chunks, sources, lanes], one for each thread.
 class WalkGrid {
@@ -50,19 +50,23 @@ class WalkGrid {
 class GlobalParents {
  public:
   __device__ GlobalParents(const Trellis& trellis, Chunks chunks, WalkGrid::Place place)
-      : column_(trellis.parents.data, trellis.parents.bytes, trellis, trellis.parents_map(place.entry),
-                chunks.top(place.chunk), place.source),
+      : column_(Column::of_parents(trellis, place.entry, chunks.top(place.chunk), place.source)),
         limit_(slot_limit(trellis)),
         lane_(place.lane),
         prefetched_steps_(lane_ < trellis.beams ? chunks.steps_in(place.chunk) : 0) {
-    column_.prefetch_steps(min(prefetched_steps_, kPrefetchSteps), lane_);
+    column_.prefetch(1, min(prefetched_steps_, kPrefetchSteps), lane_);
   }
 
-  __device__ int operator()(int i, int slot) const {
-    if (i < prefetched_steps_ - kPrefetchSteps) column_.prefetch(i + kPrefetchSteps, lane_);
-    uint64_t parent;
-    on_word(column_.bytes, [&]<class Word>(Word) { parent = column_.load<Word>(i, slot); });
-    return parent < limit_ ? int(parent) : kLost;
+  template <class F>
+  __device__ void descend(int i, F f) const {
+    column_.prefetch(i + kPrefetchSteps, min(i + kPrefetchSteps + kStride, prefetched_steps_), lane_);
+    on_word(column_.bytes, [&]<class Word>(Word) {
+      f([cursor = column_.from<Word>(i), limit = limit_](int slot) mutable {
+        const Word* row = cursor.take();
+        const Word parent = slot >= 0 ? __ldg(row + slot) : 0;
+        return parent < limit ? int(parent) : kLost;
+      });
+    });
   }
 
  private:

@@ -22,14 +22,25 @@ struct Tiling {
   }
 
   int threads() const { return round_up(width * chunks.count, kWarp); }
-  int64_t shared_bytes() const { return (int64_t{chunks.size} + 2) * threads() * sizeof(Lane); }
+  int64_t shared_bytes() const {
+    return ((round_up(chunks.size, kStride) + 2) * threads() + 1) * sizeof(Lane);
+  }
 };
 
 // Step i of all chunks is one row of the table, so that the threads of a warp read neighbouring banks.
 struct SharedParents {
-  const Lane* top;
+  const volatile Lane* top;
 
-  __device__ int operator()(int i, int lane) const { return top[i * blockDim.x + lane]; }
+  // A hop loads whether or not it is needed, which is cheaper than asking; `volatile` keeps it so. Hence
+  // the table has whole strides, and a spare lane in front.
+  template <class F>
+  __device__ void descend(int i, F f) const {
+    f([row = top + i * blockDim.x](int lane) mutable {
+      const int parent = row[lane];
+      row += blockDim.x;
+      return parent;
+    });
+  }
 };
 
 class OnChipTrellis {
@@ -41,28 +52,34 @@ class OnChipTrellis {
         steps(tiling.chunks.steps_in(chunk)),
         tiling_(tiling),
         jumps_(shared),
-        table_(shared + 2 * blockDim.x) {}
+        table_(shared + 2 * blockDim.x + 1) {}
 
   // Loads this thread's lane of its chunk. A barrier must follow before any other lane is read.
   __device__ void load(const Trellis& trellis, int64_t entry, int64_t first_source, int lanes) const {
-    const Column parents(trellis.parents.data, trellis.parents.bytes, trellis, trellis.parents_map(entry),
-                         top, first_source);
+    const Column parents = Column::of_parents(trellis, entry, top, first_source);
     const unsigned limit = x < lanes ? slot_limit(trellis) : 0;
     const int slot_zero = x < lanes ? x - x % int(trellis.beams) : 0, loads = x < lanes ? steps : 0;
     on_word(parents.bytes, [&]<class Word>(Word) {
+      auto cursor = parents.from<Word>(0, x);
+      Lane* target = table_ + threadIdx.x;
 #pragma unroll 1
       for (int i = 0; i < steps; i += kStride) {
         Word words[kStride];
 #pragma unroll
-        for (int j = 0; j < kStride; ++j) words[j] = i + j < loads ? parents.load<Word>(i + j, x) : 0;
-#pragma unroll
         for (int j = 0; j < kStride; ++j) {
-          if (i + j < steps)
-            table_[(i + j) * blockDim.x + threadIdx.x] = words[j] < limit ? slot_zero + int(words[j]) : kLost;
+          const Word* parent = cursor.take();
+          words[j] = j < loads - i ? __ldg(parent) : 0;
+        }
+#pragma unroll
+        for (int j = 0; j < kStride; ++j, target += blockDim.x) {
+          *target = words[j] < limit ? slot_zero + int(words[j]) : kLost;
         }
       }
     });
   }
+
+  // Whether this thread's lane of step i of its chunk has a parent.
+  __device__ bool is_live(int i) const { return table_[i * blockDim.x + threadIdx.x] >= 0; }
 
   __device__ SharedParents parents(int of_chunk) const { return {table_ + of_chunk * tiling_.width}; }
 
@@ -96,7 +113,7 @@ class OnChipTrellis {
  private:
   Tiling tiling_;
   Lane* jumps_;  // [2, threads]
-  Lane* table_;  // [chunks.size, threads]
+  Lane* table_;  // [steps of a chunk, threads]
 };
 
 }  // namespace gatherops::beam

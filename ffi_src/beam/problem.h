@@ -7,6 +7,7 @@
 #include "common/int_array.h"
 #include "common/keys.h"
 #include "common/workspace.h"
+#include "repeat/counts.h"
 #include "sort/problem.h"
 
 namespace gatherops {
@@ -37,7 +38,7 @@ struct OptionalInts {
 };
 
 // Where a trellis does not fit on chip, the CUDA kernels compose this many steps into one, level by level.
-constexpr int kBeamChunkSteps = 16;
+constexpr int beam_chunk_steps(int64_t steps) { return steps <= 128 ? 8 : 16; }
 
 // Path r ends in slot `slots` (default r) of step `lengths` - 1 (default and at most: all steps). Later
 // steps hold the pad, and so do those behind a slot or parent out of range. Step 0's parents are ignored.
@@ -54,8 +55,8 @@ struct GatherTree {
   // Each level holds its parents and ids, the lengths and slots of its paths, and its result.
   static int64_t scratch_bytes(int64_t steps, int64_t beams, int64_t paths) {
     int64_t bytes = 0;
-    while (steps > kBeamChunkSteps) {
-      steps = ceil_div(steps, kBeamChunkSteps);
+    while (steps > beam_chunk_steps(steps)) {
+      steps = ceil_div(steps, beam_chunk_steps(steps));
       bytes +=
           2 * round_up(4 * steps * beams, 16) + 2 * round_up(4 * paths, 16) + round_up(4 * steps * paths, 16);
     }
@@ -79,14 +80,16 @@ struct BeamDecode {
   int32_t* origins;       // for derivatives, else null: each score's step * beams + slot, padded with -1
   Workspace scratch;      // batch * sources * scratch_bytes(...)
 
-  // The source's length; a last score, a slot and a rank for each path, and a count for each of its chunks.
+  // The source's length; for each path a last score, a slot, a flag and a count for each chunk; and what
+  // first the sort needs, and then the trace and the scans of flags and counts.
   static int64_t scratch_bytes(int64_t steps, int64_t beams) {
-    int64_t bytes = GatherTree::scratch_bytes(steps, beams, beams);
-    for (int key_bytes : {1, 2, 4, 8}) {
-      bytes = std::max(bytes, Sort::scratch_bytes(beams, key_bytes, false, true));  // done before the trace
-    }
-    return bytes + 16 + round_up(8 * beams, 16) + 2 * round_up(4 * beams, 16) +
-           round_up(4 * beams * ceil_div(steps, kBeamChunkSteps), 16);
+    const int64_t chunks = ceil_div(steps, beam_chunk_steps(steps));
+    int64_t bytes = GatherTree::scratch_bytes(steps, beams, beams) + Counts::scratch_bytes(beams, beams);
+    if (chunks > 1) bytes += beams * Counts::scratch_bytes(chunks, steps);
+    for (int key_bytes : {1, 2, 4, 8})
+      bytes = std::max(bytes, Sort::scratch_bytes(beams, key_bytes, false, true));
+    return 16 + round_up(8 * beams, 16) + 2 * round_up(4 * beams, 16) + round_up(4 * beams * chunks, 16) +
+           bytes;
   }
 };
 

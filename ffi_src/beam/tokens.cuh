@@ -11,8 +11,8 @@ struct Tokens {
   int top;
 
   __device__ Tokens(const BeamDecode& p, int64_t entry, int top, int64_t source)
-      : ids(p.ids.data, p.id_bytes, p.trellis, p.ids.map(entry), top, source),
-        scores(p.scores.data, p.score_type.bytes, p.trellis, p.scores.map(entry), top, source),
+      : ids(p.ids.data, p.ids.map, p.id_bytes, p.trellis, entry, top, source),
+        scores(p.scores.data, p.scores.map, p.score_type.bytes, p.trellis, entry, top, source),
         top(top) {}
 };
 
@@ -26,7 +26,7 @@ __device__ void advance_kept(const BeamDecode& p, Walk<Parents>& walk, const Tok
     tokens.ids.gather(i, slots, Id{}, ids);
 #pragma unroll
     for (int j = 0; j < kStride; ++j) {
-      if (ids[j] == Id(p.end) && i + j != walk.first) slots[j] = kLost;
+      if (ids[j] == Id(p.end) && j != walk.first - i) slots[j] = kLost;
     }
   });
 }
@@ -66,13 +66,13 @@ __device__ void transpose_lanes(Word (&values)[kStride]) {
 }
 
 // A thread's stride is one run of the result, so after a transpose neighbouring lanes store neighbouring
-// words.
+// words. Value j then comes from lane j of the square.
 template <class Word>
-__device__ void store_runs(void* out, const int64_t (&transposed_targets)[kStride], Word (&values)[kStride]) {
+__device__ void store_runs(void* out, const int64_t (&targets)[kStride], Word (&values)[kStride]) {
   transpose_lanes(values);
 #pragma unroll
   for (int j = 0; j < kStride; ++j) {
-    if (transposed_targets[j] >= 0) static_cast<Word*>(out)[transposed_targets[j]] = values[j];
+    if (targets[j] >= 0) static_cast<Word*>(out)[targets[j]] = values[j];
   }
 }
 
@@ -85,26 +85,31 @@ __device__ void write_tokens(const BeamDecode& p, Walk<Parents> walk, const Toke
   const int steps = p.trellis.steps;
 #pragma unroll 1
   for (int i = 0; i < chunk_size; i += kStride) {
-    int slots[kStride];
+    int slots[kStride], positions[kStride];
     advance_kept(p, walk, tokens, i, slots);
-    int64_t targets[kStride];
 #pragma unroll
     for (int j = 0; j < kStride; ++j) {
       kept -= slots[j] >= 0;
       const int pads_below = tokens.top - i - j - kept;
-      targets[j] = i + j < walk.steps ? row * steps + (slots[j] >= 0 ? kept : steps - 1 - pads_below) : -1;
+      positions[j] = j >= walk.steps - i ? -1 : slots[j] >= 0 ? kept : steps - 1 - pads_below;
     }
-    transpose_lanes(targets);
+    transpose_lanes(positions);
+    int64_t targets[kStride];
+#pragma unroll
+    for (int j = 0; j < kStride; ++j) {
+      const int64_t row_begin = __shfl_sync(kAllLanes, row * steps, j, kStride);
+      targets[j] = positions[j] < 0 ? -1 : row_begin + positions[j];
+    }
 
-#pragma unroll 1
-    for (int result = 0; result < 2; ++result) {
-      const Column column = result == 0 ? tokens.ids : tokens.scores;
+    const auto copy = [&](const Column& column, uint64_t pad, void* out) {
       on_word(column.bytes, [&]<class Word>(Word) {
         Word values[kStride];
-        column.gather(i, slots, Word(result == 0 ? p.pad : 0), values);
-        store_runs(result == 0 ? p.out_ids : p.out_scores, targets, values);
+        column.gather(i, slots, Word(pad), values);
+        store_runs(out, targets, values);
       });
-    }
+    };
+    copy(tokens.ids, p.pad, p.out_ids);
+    copy(tokens.scores, 0, p.out_scores);
     if (p.origins) {
 #pragma unroll
       for (int j = 0; j < kStride; ++j) {
@@ -113,17 +118,6 @@ __device__ void write_tokens(const BeamDecode& p, Walk<Parents> walk, const Toke
       store_runs(p.origins, targets, slots);
     }
   }
-}
-
-// The sum of `value` over this thread and those that are a multiple of `width` before it. The whole block
-// calls it, and `sums` is shared memory for two ints for each thread.
-__device__ inline int scan_down_columns(int value, int width, int* sums) {
-  for (int span = width, buffer = 0; span < blockDim.x; span *= 2, buffer ^= blockDim.x) {
-    sums[buffer + threadIdx.x] = value;
-    __syncthreads();
-    if (threadIdx.x >= span) value += sums[buffer + threadIdx.x - span];
-  }
-  return value;
 }
 
 // The route for any size, in several launches.

@@ -6,6 +6,7 @@
 
 #include "beam/problem.h"
 #include "common/launch.cuh"
+#include "common/map_entry.cuh"
 
 namespace gatherops::beam {
 
@@ -34,46 +35,76 @@ struct Chunks {
 // with_word for the device. Kernels branch on the width outside their unrolled loops.
 template <class F>
 __device__ __forceinline__ void on_word(int bytes, F f) {
-  if (bytes == 4) return f(uint32_t{});
-  if (bytes == 8) return f(uint64_t{});
-  if (bytes == 2) return f(uint16_t{});
+  if (__builtin_expect(bytes & 4, true)) return f(uint32_t{});
+  if (bytes & 8) return f(uint64_t{});
+  if (bytes & 2) return f(uint16_t{});
   f(uint8_t{});
 }
+
+// Out of line for the same reason as map_entry.
+__device__ __noinline__ inline int64_t read_present(const OptionalInts& ints, int64_t i) {
+  return ints.get(i, 0);
+}
+__device__ inline int64_t read_or(const OptionalInts& ints, int64_t i, int64_t absent) {
+  return ints.values.data ? read_present(ints, i) : absent;
+}
+
+// The address of a step's row, which moves down through the steps.
+template <class Word>
+struct Cursor {
+  Word* row;
+  int64_t step_words;
+
+  // The empty asm keeps the compiler from working each address out afresh under its load's predicate.
+  __device__ Word* take() {
+    asm volatile("" : "+l"(row));
+    __builtin_assume(__isGlobal(row));
+    Word* taken = row;
+    row -= step_words;
+    return taken;
+  }
+};
 
 // An array over the trellis, seen from slot 0 of a chunk's top step. Step i of the chunk lies i steps below.
 struct Column {
   const std::byte* top;
-  int64_t step_bytes;
+  int64_t step_words;
   int bytes;
 
-  __device__ Column(const void* data, int bytes, const Trellis& trellis, int64_t entry, int step,
-                    int64_t source)
-      : top(static_cast<const std::byte*>(data) + trellis.offset(entry, step, source) * bytes),
-        step_bytes(trellis.sources * trellis.beams * bytes),
+  __device__ Column(const void* data, const BatchMap& map, int bytes, const Trellis& trellis, int64_t entry,
+                    int step, int64_t source)
+      : top(static_cast<const std::byte*>(data) +
+            trellis.offset(map_entry(map, entry), step, source) * bytes),
+        step_words(trellis.sources * trellis.beams),
         bytes(bytes) {}
 
+  __device__ static Column of_parents(const Trellis& trellis, int64_t entry, int step, int64_t source) {
+    return {trellis.parents.data, trellis.parents_map, trellis.parents.bytes, trellis, entry, step, source};
+  }
+
   template <class Word>
-  __device__ Word load(int i, int slot) const {
-    return __ldg(reinterpret_cast<const Word*>(top - i * step_bytes) + slot);
+  __device__ Cursor<const Word> from(int i, int slot = 0) const {
+    return {reinterpret_cast<const Word*>(top) - i * step_words + slot, step_words};
   }
 
   // Loads the slots of a stride that begins at step i.
   template <class Word>
   __device__ void gather(int i, const int (&slots)[kStride], Word pad, Word (&values)[kStride]) const {
-    const std::byte* step = top - i * step_bytes;
+    auto cursor = from<Word>(i);
 #pragma unroll
-    for (int j = 0; j < kStride; ++j, step -= step_bytes) {
-      values[j] = slots[j] >= 0 ? __ldg(reinterpret_cast<const Word*>(step) + slots[j]) : pad;
+    for (int j = 0; j < kStride; ++j) {
+      const Word* row = cursor.take();
+      values[j] = slots[j] >= 0 ? __ldg(row + slots[j]) : pad;
     }
   }
 
-  __device__ void prefetch(int i, int slot) const {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(top - i * step_bytes + int64_t{slot} * bytes));
-  }
-
-  __device__ void prefetch_steps(int steps, int slot) const {
+  // Brings one slot of the steps [begin, end) into L2.
+  __device__ void prefetch(int begin, int end, int slot) const {
+    const std::byte* address = top + (slot - begin * step_words) * bytes;
 #pragma unroll 1
-    for (int i = 0; i < steps; ++i) prefetch(i, slot);
+    for (int i = begin; i < end; ++i, address -= step_words * bytes) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    }
   }
 };
 
@@ -90,11 +121,12 @@ struct PathEnd {
 
 __device__ inline PathEnd path_end(const GatherTree& p, int64_t entry, int64_t source, int path) {
   const int64_t index = (entry * p.trellis.sources + source) * p.paths + path;
-  const int64_t length = p.lengths.get(index, p.trellis.steps), slot = p.slots.get(index, path);
+  const int64_t length = read_or(p.lengths, index, p.trellis.steps), slot = read_or(p.slots, index, path);
   return {int(clamp(length, 0, p.trellis.steps)), p.trellis.is_slot(slot) ? int(slot) : kLost};
 }
 
-// parents(i, slot) is the parent of a slot of the chunk's step i, or kLost.
+// parents.descend(i, f) calls f(hop). Each call hop(slot) takes one more step of the chunk, from step i on,
+// and gives the slot's parent or kLost. For a slot that is lost it gives any value.
 template <class Parents>
 struct Walk {
   Parents parents;
@@ -111,17 +143,23 @@ struct Walk {
 
   // Takes the stride that begins at step i, and reports the slots on it.
   __device__ void advance(int i, int (&slots)[kStride]) {
+    const int begin = max(first, 0) - i, end = steps - i;
+    parents.descend(i, [&](auto hop) {
 #pragma unroll
-    for (int j = 0; j < kStride; ++j) {
-      slots[j] = i + j >= first && i + j < steps ? slot : kLost;
-      if (slots[j] >= 0) slot = parents(i + j, slot);
-    }
+      for (int j = 0; j < kStride; ++j) {
+        slots[j] = j >= begin && j < end ? slot : kLost;
+        const int parent = hop(slots[j]);
+        if (slots[j] >= 0) slot = parent;
+      }
+    });
   }
 
   // The slot in which the path enters the chunk below.
   __device__ int leave() {
+    parents.descend(max(first, 0), [&](auto hop) {
 #pragma unroll 1
-    for (int i = max(first, 0); i < steps && slot >= 0; ++i) slot = parents(i, slot);
+      for (int i = max(first, 0); i < steps && slot >= 0; ++i) slot = hop(slot);
+    });
     return slot;
   }
 };
@@ -139,10 +177,11 @@ __device__ void write_path(const GatherTree& p, Walk<Parents> walk, const Column
     on_word(p.id_bytes, [&]<class Id>(Id) {
       Id values[kStride];
       ids.gather(i, slots, Id(p.pad), values);
-      Id* out = reinterpret_cast<Id*>(p.out) + at;
+      Cursor<Id> out{reinterpret_cast<Id*>(p.out) + at, step_paths};
 #pragma unroll
-      for (int j = 0; j < kStride; ++j, out -= step_paths) {
-        if (i + j < walk.steps) *out = values[j];
+      for (int j = 0; j < kStride; ++j) {
+        Id* target = out.take();
+        if (j < walk.steps - i) *target = values[j];
       }
     });
   }
