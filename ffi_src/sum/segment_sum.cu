@@ -1,6 +1,7 @@
 // The gradient of a ragged repeat. Positions are cut into equal tiles whatever the counts are, and a tile
 // writes the segments that end in it. Where those are too many, as in a run of zeros, helper blocks take
 // over.
+#include "common/map_entry.cuh"
 #include "common/paths.h"
 #include "repeat/problem.h"
 #include "repeat/scan.cuh"
@@ -11,157 +12,202 @@ namespace gatherops {
 namespace sum {
 namespace {
 
-// A tile also loads this fraction of the tile before it, so that short segments are never cut.
-constexpr int kOverlapFraction = 16;
+// Of a tile's rows, for Tiles::overlap.
+constexpr int64_t kOverlapFraction = 16, kMaxOverlap = 64;
 
-// Up to this many counts, every block scans them for itself.
-constexpr int kMaxScannedInBlock = 1024;
+// Up to this many counts and this size, every block scans and searches for itself, which saves two launches.
+constexpr int64_t kMaxScannedInBlock = 1024, kMaxScannedInBlockBytes = 64 << 20;
 
-// The bounds of this many segments are in shared memory at a time.
-constexpr int kRound = 1024;
+// A round is the segments whose offsets are in shared memory together. It has one for every few rows of a
+// tile.
+constexpr int64_t kMinRound = 256, kMaxRound = 2048, kRowsPerOffset = 4;
 
 // Up to this size, a second launch costs more than narrow strips do.
 constexpr int64_t kMaxOneLaunchBytes = 4 << 20;
 
 // Narrower rows pay too little towards the record of a cut (see partial_sum_bytes), so they get fewer cuts.
-constexpr int64_t kMinRecordColumns = sizeof(Cut) / 2, kMinNarrowRows = 3 * kMinSumPart;
+constexpr int64_t kMinRecordColumns = sizeof(Edge) / 2, kMinNarrowRows = 3 * kMinSumPart;
 
 // From this many entries on, those of up to this size are too small for a block each.
 constexpr int64_t kMinSmallEntries = 2048, kMaxSmallEntryBytes = 4096;
 
 struct Plan {
   Strips strips;
-  Divisor<uint64_t> tile_rows;
-  int tiles;  // of an entry
-  int overlap;
-  Divisor<uint64_t> quota;  // helper k may take the segments from k * quota on, and takes at most that many
-  Divisor<uint32_t> jobs;   // of an entry: its tiles, and then helpers 1, 2, ...
-  Offsets offsets;          // null if blocks scan for themselves
-  int scanned_bytes;
+  Tiles tiles;
+  int quota;               // a power of two; helper k may take that many segments, from k * quota on
+  Divisor<uint32_t> jobs;  // of an entry: its tiles, and then helpers 1, 2, ...
+  Offsets offsets;         // null if blocks scan for themselves
+  int round, round_bytes;
 };
 
-// The offsets of one entry's segments.
+// The offsets of one entry's segments, in global or in shared memory.
 struct EntryOffsets {
-  const Offsets& global;
-  const uint32_t* scanned;
-  int64_t row;
+  const uint32_t* words;
+  bool wide;
 
-  __device__ int64_t operator()(int64_t i) const { return global.data ? global(row, i) : scanned[i]; }
+  __device__ static EntryOffsets of(const Offsets& offsets, int64_t row) {
+    return {static_cast<const uint32_t*>(offsets.data) + (row * offsets.stride << offsets.wide),
+            offsets.wide};
+  }
 
-  // The number of segments that end at or before `position`. A whole warp calls it.
-  __device__ int64_t ended_by(int64_t position, int64_t segments) const {
-    int64_t low = 0, high = segments;
+  __device__ const uint32_t* low_word(int64_t i) const { return words + (i << wide); }
+  __device__ int64_t operator()(int64_t i) const {
+    return wide ? reinterpret_cast<const int64_t*>(words)[i] : words[i];
+  }
+
+  // A whole warp calls it.
+  __device__ Edge edge_at(int64_t position, int64_t segments) const {
+    uint64_t low = 0, high = segments;
     while (low < high) {
-      const int64_t step = ceil_div(high - low, kWarp);
-      const int64_t probe = min(low + (threadIdx.x % kWarp + 1) * step, high);
-      const int passed = __popc(__ballot_sync(kAllLanes, (*this)(probe) <= position));
-      low = min(low + passed * step, high);
+      const uint64_t step = (high - low + kWarp - 1) / kWarp, probe = low + (threadIdx.x % kWarp + 1) * step;
+      low += __popc(__ballot_sync(kAllLanes, probe <= high && (*this)(probe) <= position)) * step;
       high = min(low + step - 1, high);
     }
-    return low;
+    return {int64_t(low), (*this)(low)};
   }
 };
 
-struct Span {
-  int64_t begin, end;
+// A warp for each cut. In the kernel that sums, every load of the search would queue behind whole tiles.
+__global__ void __launch_bounds__(kThreads)
+    find_edges(const __grid_constant__ SegmentSum p, Tiles tiles, Offsets offsets) {
+  const int64_t cut = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp,
+                entry = tiles.cuts.quotient(cut);
+  if (entry >= p.batch) return;
+  const int64_t position = (tiles.cuts.remainder(cut) + 1) * tiles.rows.value();
+  const Edge edge =
+      EntryOffsets::of(offsets, map_entry(p.counts.map, entry)).edge_at(position, p.counts.segments);
+  if (threadIdx.x % kWarp == 0) tiles.edges[cut] = edge;
+}
+
+// What a block writes: `count` segments from `first` on, the first of them only in part if it `has_head`, and
+// the rows from `tail_begin` on for a segment that goes on in the next tile.
+struct Job {
+  int64_t first;
+  int count;
+  uint32_t origin;  // the low word of the position of the tile's row 0
+  bool has_head, has_tail;
+  int tail_begin, rows;
 };
 
-// The segments that end in a tile. The whole block calls it.
-__device__ Span segments_of(int tile, const Plan& plan, const EntryOffsets& offsets, int64_t segments) {
-  __shared__ int64_t found[2];
-  if (const int side = threadIdx.x / kWarp; side < 2) {
-    const int edge = tile + side;
-    const int64_t ended = edge == 0            ? 0
-                          : edge == plan.tiles ? segments
-                                               : offsets.ended_by(edge * plan.tile_rows.value(), segments);
-    if (threadIdx.x % kWarp == 0) found[side] = ended;
+template <class Share>
+__device__ void write_job(const Job& job, const Tile<Share>& tile, const Plan& plan, EntryOffsets offsets,
+                          uint32_t* round, typename Share::Float* out, int64_t out_row,
+                          const Cuts<Accumulator<typename Share::Float>>& cuts, int64_t cut_before) {
+  const uint32_t* bounds = plan.offsets.data ? round : round + job.first;
+  bool has_groups = false;
+  for (int done = 0;; __syncthreads()) {
+    const int n = min(job.count - done, plan.round);
+    if (plan.offsets.data) {
+#pragma unroll 1
+      for (int i = threadIdx.x; i <= n; i += kThreads) {
+        __pipeline_memcpy_async(round + i, offsets.low_word(job.first + done + i), sizeof(uint32_t));
+      }
+    }
+    Strips::wait();
+
+    // The tile before has summed the overlap for a segment that it cut.
+    const bool has_head = done == 0 && job.has_head, has_tail = done == 0 && job.has_tail;
+    const int head_end = has_head ? bounds[1] - job.origin : plan.tiles.overlap;
+    if (!has_groups) {
+      bool any_long =
+          is_long(head_end - plan.tiles.overlap) || (has_tail && is_long(job.rows - job.tail_begin));
+#pragma unroll 1
+      for (int i = threadIdx.x + has_head; i < n; i += kThreads)
+        any_long |= is_long(bounds[i + 1] - bounds[i]);
+      has_groups = __syncthreads_or(any_long);
+      if (has_groups) tile.add_up_groups();
+    }
+    tile.write_rows(
+        out, out_row + done, has_head, n,
+        [&](int i, const auto& column) {
+          return tile.sum(bounds[i] - job.origin, bounds[i + 1] - job.origin, column);
+        },
+        [&](int i) { return bounds[i] == bounds[i + 1]; });
+    if (has_head || has_tail) {
+      // The last teams have had the fewest segments.
+      tile.for_each_column([&](int team, const auto& column) {
+#pragma unroll 1
+        for (int is_tail = tile.num_teams() - 1 - team; is_tail < 2; is_tail += tile.num_teams()) {
+          if (!(is_tail ? has_tail : has_head)) continue;
+          const int64_t row = is_tail ? cuts.before(cut_before + 1) : cuts.after(cut_before);
+          tile.sum(is_tail ? job.tail_begin : plan.tiles.overlap, is_tail ? job.rows : head_end, column)
+              .store(tile.place_in(cuts.partials, row, column), column.share);
+        }
+      });
+    }
+    if ((done += n) == job.count) return;
   }
-  __syncthreads();
-  return {found[0], found[1]};
 }
 
 template <class Share>
 __global__ void __launch_bounds__(kThreads, kTilesPerProcessor)
-    sum_segments(const __grid_constant__ SegmentSum p, const __grid_constant__ Plan plan,
-                 Divisor<uint32_t> lanes, Cuts<Accumulator<typename Share::Float>> cuts) {
-  using Float = typename Share::Float;
+    sum_segments(const __grid_constant__ SegmentSum p, const __grid_constant__ Plan plan, Teams teams,
+                 Cuts<Accumulator<typename Share::Float>> cuts) {
   extern __shared__ __align__(kVectorBytes) std::byte shared[];
-  __shared__ uint16_t bounds[kRound + 1];
+  uint32_t* round = reinterpret_cast<uint32_t*>(shared);
   const int strip = plan.strips.count.remainder(blockIdx.x),
             entry_job = plan.strips.count.quotient(blockIdx.x);
-  const int entry = plan.jobs.quotient(entry_job), job = plan.jobs.remainder(entry_job);
-  const bool is_helper = job >= plan.tiles;
-  const int64_t segments = p.counts.segments, tile_rows = plan.tile_rows.value(), quota = plan.quota.value();
-  const int64_t entry_row = p.x.map(entry) * p.counts.total;
+  const int entry = plan.jobs.quotient(entry_job), index = plan.jobs.remainder(entry_job);
+  const Tiles& tiles = plan.tiles;
+  const int tile_rows = tiles.rows.value(), overlap = index > 0 ? tiles.overlap : 0;
+  const int64_t segments = p.counts.segments, counts_row = map_entry(p.counts.map, entry);
+  const int64_t cut_before = tiles.cut_before(entry, index);
+  const bool is_scanned = plan.offsets.data, is_helper = index >= tiles.count;
+  const EntryOffsets offsets =
+      is_scanned ? EntryOffsets::of(plan.offsets, counts_row) : EntryOffsets{round, false};
 
-  // `origin` is the position of the first row in shared memory.
-  Tile<Share> tile(plan.strips, strip, lanes, shared + plan.scanned_bytes);
-  int64_t origin = max(job * tile_rows - plan.overlap, int64_t{0});
-  if (!is_helper) tile.load(entry_row + origin, min((job + 1) * tile_rows, p.counts.total) - origin);
-
-  const EntryOffsets offsets{plan.offsets, reinterpret_cast<uint32_t*>(shared), p.counts.map(entry)};
-  if (!plan.offsets.data) scan_row<kThreads>(p.counts, offsets.row, reinterpret_cast<uint32_t*>(shared));
-
-  // A tile keeps the quota in which it begins and the next. A helper is needed if the one before it begins
-  // in the same tile as it does.
-  Span own;
-  int64_t open_begin = 0;  // where the segment begins that goes on in the next tile
-  bool has_head = false, has_tail = false;
-  const int64_t cut_before = int64_t{entry} * (plan.tiles - 1) + job - 1;
-  if (is_helper) {
-    const auto tile_of = [&](int64_t i) {
-      return plan.tile_rows.quotient(max(offsets(i + 1) - 1, int64_t{0}));
-    };
-    own.begin = (job - plan.tiles + 1) * quota;
-    const int helped = tile_of(own.begin);
-    if (helped != tile_of(own.begin - quota)) return;
-    own.end = min(own.begin + quota, segments_of(helped, plan, offsets, segments).end);
-    origin = offsets(own.begin);
-    tile.load(entry_row + origin, offsets(own.end) - origin);
-  } else {
-    own = segments_of(job, plan, offsets, segments);
-    const int64_t first_begin = offsets(own.begin);
-    open_begin = offsets(own.end);
-    has_head = own.begin < own.end && first_begin < origin;
-    has_tail = own.end < segments && open_begin < (job + 1) * tile_rows - plan.overlap;
-    own.end = min(own.end, int64_t(plan.quota.quotient(own.begin + quota - 1) + 1) * quota);
-    if (job > 0 && strip == 0 && threadIdx.x == 0) {
-      const int64_t crossed = has_head ? job - plan.tile_rows.quotient(first_begin + plan.overlap) : 0;
-      cuts.records[cut_before] = {entry * segments + own.begin, crossed};
-    }
-  }
-
-  // A segment that begins before the overlap was cut, and the tile before has summed the overlap for it.
-  const auto row_of = [&](int64_t position) {
-    return position < origin ? plan.overlap : int(position - origin);
+  // The segments that end in a tile are those from its edge to the next tile's.
+  const auto edge_of = [&](int tile) -> Edge {
+    if (tile == 0 || tile == tiles.count) return {tile == 0 ? 0 : segments, 0};
+    return is_scanned ? tiles.edges[tiles.cut_before(entry, tile)]
+                      : offsets.edge_at(int64_t{tile} * tile_rows, segments);
   };
-  const int tail_begin = row_of(open_begin), tail_end = (job + 1) * tile_rows - origin;
-  bool has_groups = false;
-  do {
-    const int n = min(own.end - own.begin, int64_t{kRound});
-    for (int i = threadIdx.x; i <= n; i += kThreads) bounds[i] = row_of(offsets(own.begin + i));
-    tile.wait();
-    __syncthreads();
-    if (!has_groups) {
-      bool any_long = has_tail && tile.is_long(tail_end - tail_begin);
-      for (int i = threadIdx.x; i < n; i += kThreads) any_long |= tile.is_long(bounds[i + 1] - bounds[i]);
-      has_groups = __syncthreads_or(any_long);
-      if (has_groups) tile.add_up_groups();
+  Tile<Share> tile(plan.strips, teams, strip);
+  const auto load = [&](int64_t origin, int rows) {
+    tile.load(shared + plan.round_bytes, map_entry(p.x.map, entry) * p.counts.total + origin, rows);
+  };
+
+  Job job{};
+  Edge left, right;
+  const int64_t origin = int64_t{index} * tile_rows - overlap;
+  if (!is_helper) {
+    if (is_scanned) left = edge_of(index), right = edge_of(index + 1);  // ahead of the tile in the queue
+    job.rows = min(int64_t{tile_rows + overlap}, p.counts.total - origin);
+    load(origin, job.rows);
+  }
+  if (!is_scanned) scan_row<kThreads>(p.counts, counts_row, round);
+
+  // A tile keeps the quota in which its segments begin, and the next. So a helper is needed if the one before
+  // it begins in the same tile.
+  if (!is_helper) {
+    if (!is_scanned) {
+      left = edge_of(index), right = edge_of(index + 1);
+      if (threadIdx.x == 0 && index > 0 && strip == 0) tiles.edges[cut_before] = left;
     }
-    const int64_t out_row = entry * segments + own.begin;
-    tile.for_each_share(n + has_tail, [&](int i, const Share& share) {
-      const auto sums = tile.sum(i < n ? bounds[i] : tail_begin, i < n ? bounds[i + 1] : tail_end, share);
-      if (i == n || (i == 0 && has_head)) {
-        sums.store(tile.part_of(cuts.partials, i == n ? cuts.before(cut_before + 1) : cuts.after(cut_before)),
-                   share);
-      } else {
-        sums.store(tile.part_of(reinterpret_cast<Float*>(p.out), out_row + i), share);
-      }
-    });
-    has_head = has_tail = false;
-    own.begin += n;
-    if (own.begin < own.end) __syncthreads();
-  } while (own.begin < own.end);
+    job.first = left.segment;
+    job.count = min(right.segment - left.segment, plan.quota + (-left.segment & (plan.quota - 1)));
+    job.origin = origin;
+    job.has_head = job.count > 0 && left.begin < origin;
+    job.has_tail = right.segment < segments && right.begin < origin + job.rows - tiles.overlap;
+    job.tail_begin = right.begin < origin ? overlap : right.begin - origin;
+  } else {
+    const auto tile_of = [&](int64_t end) { return int(tiles.rows.quotient(max(end - 1, int64_t{0}))); };
+    job.first = int64_t{index - tiles.count + 1} * plan.quota;
+    job.count = min(segments - job.first, int64_t{plan.quota});
+    const int64_t begin = offsets(job.first);
+    int64_t end = offsets(job.first + job.count);
+    const int helped = tile_of(offsets(job.first + 1));
+    if (helped != tile_of(offsets(job.first - plan.quota + 1))) return;
+    if (helped != tile_of(end)) {
+      right = edge_of(helped + 1);
+      job.count = right.segment - job.first;
+      end = right.begin;
+    }
+    job.origin = begin;
+    load(begin, end - begin);
+  }
+  write_job(job, tile, plan, offsets, round, reinterpret_cast<typename Share::Float*>(p.out),
+            entry * segments + job.first, cuts, cut_before);
 }
 
 // A thread for each float of the result.
@@ -178,13 +224,13 @@ __global__ void __launch_bounds__(kThreads)
   const int begin = offsets(row, segment), end = offsets(row, segment + 1), columns = p.width;
   const Float* x =
       reinterpret_cast<const Float*>(p.x.data) + (p.x.map(entry) * p.counts.total + begin) * columns;
-  const Column share(width.remainder(index), columns, columns);
+  const Column share(width.remainder(index), columns);
   Sums<Column> sums;
-  sums.template add_each<kInFlight>(end - begin, [&](int i) { return share.load(x + i * columns); });
-  sums.store(reinterpret_cast<Float*>(p.out) + out_row * columns, share);
+  sums.template add_rows<kInFlight>(x + share.first, columns, end - begin, share);
+  sums.store(reinterpret_cast<Float*>(p.out) + index, share);
 }
 
-Plan make_plan(const SegmentSum& p, Stream stream) {
+Plan make_plan(const SegmentSum& p, Workspace& scratch, Stream stream) {
   const int64_t total = p.counts.total, segments = p.counts.segments, row_bytes = p.width * bytes_of(p.type);
   const int64_t problem_bytes = p.batch * (total + segments) * row_bytes,
                 tile_bytes = tile_bytes_for(problem_bytes);
@@ -194,42 +240,48 @@ Plan make_plan(const SegmentSum& p, Stream stream) {
   if (total <= std::max(rows, kMaxUncutSum) || is_small) rows = std::max<int64_t>(total, 1);
   const int64_t tiles = std::max<int64_t>(ceil_div(total, rows), 1);
 
-  const Strips strips(p.x.data, (p.x.map(p.batch - 1) + 1) * total, row_bytes, p.out,
+  const Strips strips(p.x.data, (p.x.map(p.batch - 1) + 1) * total, p.type, p.width, p.out,
                       tile_bytes / std::max(rows, std::min(segments, kMinSumPart)));
 
   // The longer the segments are on average, the less likely is a helper to be needed, so there are fewer.
-  const int64_t quota = std::max<int64_t>(tile_bytes / strips.bytes, 1) * clamp(total / segments, 1, 4);
-  const bool in_block = take_path("segment_sum.scan_in_block",
-                                  segments <= kMaxScannedInBlock && !Counts::has_wide_offsets(total));
+  const int quota = std::bit_ceil<uint32_t>(std::max<int64_t>(tile_bytes / strips.bytes, 1) *
+                                            clamp(total / segments, 1, 4));
+  const bool is_few = segments <= kMaxScannedInBlock && problem_bytes <= kMaxScannedInBlockBytes;
+  const bool in_block = take_path("segment_sum.scan_in_block", is_few);
   if (!in_block) take_path("segment_sum.scan_first");
+  const int round =
+      in_block ? segments : clamp(tile_bytes / strips.bytes / kRowsPerOffset, kMinRound, kMaxRound);
   return {.strips = strips,
-          .tile_rows = Divisor<uint64_t>(rows),
-          .tiles = int(tiles),
-          .overlap = tiles > 1 ? int(rows / kOverlapFraction) : 0,
-          .quota = Divisor<uint64_t>(quota),
+          .tiles = {.rows = Divisor<uint64_t>(rows),
+                    .count = int(tiles),
+                    .overlap = tiles > 1 ? int(std::min(rows / kOverlapFraction, kMaxOverlap)) : 0,
+                    .cuts = Divisor<uint64_t>(std::max<int64_t>(tiles - 1, 1)),
+                    .edges = scratch.take<Edge>(p.batch * (tiles - 1))},
+          .quota = quota,
           .jobs = Divisor<uint32_t>(tiles + (segments - 1) / quota),
           .offsets = in_block ? Offsets{} : scan_counts(p.counts, stream),
-          .scanned_bytes = in_block ? int(round_up((segments + 1) * sizeof(uint32_t), kVectorBytes)) : 0};
+          .round = round,
+          .round_bytes = int(round_up((round + 1) * sizeof(uint32_t), kVectorBytes))};
 }
 
 void sum_in_tiles(const SegmentSum& p, Stream stream) {
-  const Plan plan = make_plan(p, stream);
+  Workspace scratch = p.partials;
+  const Plan plan = make_plan(p, scratch, stream);
   const Strips& strips = plan.strips;
-  with_share(p.type, strips.vectors, strips.bytes / bytes_of(p.type),
-             [&]<class Share>(std::type_identity<Share>) {
-               using Float = typename Share::Float;
-               Workspace scratch = p.partials;
-               const int64_t count = p.batch * (plan.tiles - 1);
-               const Cuts<Accumulator<Float>> cuts{count, scratch.take<Cut>(count),
-                                                   scratch.take<Accumulator<Float>>(2 * count * p.width)};
-               const int rows = plan.tile_rows.value() + plan.overlap;
-               const int shared_bytes =
-                   plan.scanned_bytes + strips.tile_bytes(rows) + Tile<Share>::group_bytes(strips, rows);
-               launch(sum_segments<Share>,
-                      {p.batch * plan.jobs.value() * strips.count.value(), kThreads, shared_bytes}, stream, p,
-                      plan, strips.lanes<Share>(), cuts);
-               join(cuts, p.width, reinterpret_cast<Float*>(p.out), stream);
-             });
+  const int64_t num_cuts = p.batch * (plan.tiles.count - 1);
+  if (plan.offsets.data && num_cuts > 0) {
+    launch(find_edges, {ceil_div(num_cuts * kWarp, kThreads), kThreads}, stream, p, plan.tiles, plan.offsets);
+  }
+  with_share(p.type, strips.vectors, strips.columns, [&]<class Share>(std::type_identity<Share>) {
+    using Float = typename Share::Float;
+    const Cuts<Accumulator<Float>> cuts{num_cuts, scratch.take<Accumulator<Float>>(2 * num_cuts * p.width)};
+    const int rows = plan.tiles.rows.value() + plan.tiles.overlap;
+    const int shared_bytes =
+        plan.round_bytes + strips.tile_bytes(rows) + Tile<Share>::group_bytes(strips, rows);
+    launch(sum_segments<Share>, {p.batch * plan.jobs.value() * strips.count.value(), kThreads, shared_bytes},
+           stream, p, plan, Tile<Share>::teams(strips), cuts);
+    join(plan.tiles, cuts, p.counts.segments, p.width, reinterpret_cast<Float*>(p.out), stream);
+  });
 }
 
 }  // namespace

@@ -4,8 +4,10 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
 #include <type_traits>
 
+#include "common/divisor.h"
 #include "common/elements.h"
 #include "common/launch.cuh"
 
@@ -14,69 +16,118 @@ namespace gatherops::sum {
 constexpr int kThreads = 256;
 constexpr int kVectorBytes = 16;
 
-// Rows of 16-bit floats that cannot be read as vectors are still shared out this many columns to a thread,
-// to spread the cost of finding the rows, once that leaves runs of kMinSpreadLanes neighbours.
-constexpr int kSpreadColumns = 4, kMinSpreadLanes = 16;
+// Rows of 16-bit floats that cannot be read as vectors still give each thread several columns, to spread the
+// cost of finding the rows, if they have kMinSpreadWidth.
+constexpr int kSpreadColumns = 4, kMinSpreadWidth = 48;
 
 template <class Float>
 using Accumulator = std::conditional_t<sizeof(Float) == 8, double, float>;
 
-// A strip of `end` columns is shared by `lanes` threads. Each has kColumns of them: one aligned vector if
-// kPacked, and otherwise every lanes-th column.
-template <class FloatT, int kColumnsT, bool kPackedT>
+// Floats as they were loaded. Unpacking them only when they are added keeps two 16-bit floats in one
+// register.
+template <class Float>
+struct Vector {
+  uint4 bits;
+};
+
+// The columns of one lane: kColumns of them, kSpacing apart. Neighbouring ones are an aligned vector.
+// Pointers that are passed in point at the first.
+template <class FloatT, int kColumnsT, int kSpacing>
 class ColumnShare {
  public:
   using Float = FloatT;
   static constexpr int kColumns = kColumnsT;
-  static constexpr bool kPacked = kPackedT;
+  static constexpr bool kPacked = kColumns > 1 && kSpacing == 1, kSpread = kSpacing > 1;
+
+  // kSpacing neighbouring lanes cover this many columns.
+  static constexpr int kSpan = kColumns * kSpacing;
 
   template <class T>
   struct alignas(kPacked ? kVectorBytes : sizeof(T)) Values {
     T at[kColumns];
   };
 
-  __device__ ColumnShare(int lane, int lanes, int end)
-      : lane(lane), first_(kPacked ? lane * kColumns : lane), lanes_(lanes), end_(end) {}
+  GATHEROPS_HD static int lanes(unsigned columns) {
+    return columns / kSpan * kSpacing + (columns % kSpan < kSpacing ? columns % kSpan : kSpacing);
+  }
 
-  __device__ bool is_empty() const { return first_ >= end_; }
+  __device__ ColumnShare(unsigned lane, int columns)
+      : first(lane / kSpacing * kSpan + lane % kSpacing), left_(columns - first) {}
+
+  __device__ bool is_empty() const { return left_ <= 0; }
 
   template <class T>
-  __device__ Values<T> load(const T* row) const {
-    if constexpr (kPacked) return *reinterpret_cast<const Values<T>*>(row + first_);
-    Values<T> values{};
-#pragma unroll
-    for (int j = 0; j < kColumns; ++j) {
-      if (has(j)) values.at[j] = row[first_ + j * lanes_];
-    }
-    return values;
+  __device__ auto load(const T* from) const {
+    return load_where(from, [&](int j) { return has(j); });
+  }
+
+  // May read up to kSpan columns past the row's end.
+  template <class T>
+  __device__ static auto load_padded(const T* from) {
+    return load_where(from, [](int) { return true; });
   }
 
   template <class T>
-  __device__ void store(T* row, const Values<T>& values) const {
+  __device__ void store(T* to, const Values<T>& values) const {
     if constexpr (kPacked) {
-      *reinterpret_cast<Values<T>*>(row + first_) = values;
+      *reinterpret_cast<Values<T>*>(to) = values;
     } else {
 #pragma unroll
       for (int j = 0; j < kColumns; ++j) {
-        if (has(j)) row[first_ + j * lanes_] = values.at[j];
+        if (has(j)) to[j * kSpacing] = values.at[j];
       }
     }
   }
 
-  const int lane;
+  // Any lane can store any zero, so lanes with a whole span rotate it until their runs are aligned.
+  __device__ void store_zeros(Float* to) const {
+    const unsigned place = unsigned(first) % kSpacing;
+    if (left_ + place < kSpan) return store(to, Values<Float>{});
+    const unsigned shift = (reinterpret_cast<uintptr_t>(to) / sizeof(Float) - place) % kSpacing;
+    to -= shift;
+#pragma unroll
+    for (int j = 0; j < kColumns; ++j) to[j == 0 && place < shift ? kSpan : j * kSpacing] = Float{};
+  }
+
+  const int first;
 
  private:
-  __device__ bool has(int j) const { return j == 0 || first_ + j * lanes_ < end_; }
+  __device__ bool has(int j) const { return j == 0 || j * kSpacing < left_; }
 
-  int first_, lanes_, end_;
+  template <class T, class Wanted>
+  __device__ static auto load_where(const T* from, Wanted wanted) {
+    if constexpr (kPacked) {
+      return Vector<T>{*reinterpret_cast<const uint4*>(from)};
+    } else {
+      Values<T> values;
+#pragma unroll
+      for (int j = 0; j < kColumns; ++j) values.at[j] = wanted(j) ? from[j * kSpacing] : T{};
+      return values;
+    }
+  }
+
+  int left_;
 };
 
 template <class Float>
-using VectorColumns = ColumnShare<Float, kVectorBytes / sizeof(Float), true>;
+using VectorColumns = ColumnShare<Float, kVectorBytes / sizeof(Float), 1>;
 template <class Float>
-using SpreadColumns = ColumnShare<Float, kSpreadColumns, false>;
+using SpreadColumns = ColumnShare<Float, kSpreadColumns, kWarp>;
 template <class Float>
-using OneColumn = ColumnShare<Float, 1, false>;
+using OneColumn = ColumnShare<Float, 1, 1>;
+
+// A block as `count` teams that take different rows. Threads that are left over belong to no team.
+struct Teams {
+  Divisor<uint32_t> lanes;
+  int count;
+
+  Teams() = default;
+  explicit Teams(int64_t wanted_lanes)
+      : lanes(std::min<int64_t>(wanted_lanes, kThreads)), count(kThreads / lanes.value()) {}
+
+  __device__ int team() const { return lanes.quotient(threadIdx.x); }
+  __device__ int lane() const { return lanes.remainder(threadIdx.x); }
+};
 
 template <class Share>
 struct Sums {
@@ -89,43 +140,82 @@ struct Sums {
   template <class T>
   __device__ void add(const Values<T>& other) {
 #pragma unroll
-    for (int j = 0; j < Share::kColumns; ++j) values.at[j] += Sum(other.at[j]);
+    for (int j = 0; j < Share::kColumns; ++j) values.at[j] += widen(other.at[j]);
   }
 
-  // Adds load(0) to load(count - 1) in that order, with kInFlight loads under way at a time.
-  template <int kInFlight, class Index, class Load>
-  __device__ void add_each(Index count, Load load) {
-#pragma unroll 1
-    for (Index i = 0; i < count; i += kInFlight) {
-      decltype(load(i)) loaded[kInFlight] = {load(i)};
+  template <class T>
+  __device__ void add(Vector<T> vector) {
+    if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+      const uint32_t pairs[] = {vector.bits.x, vector.bits.y, vector.bits.z, vector.bits.w};
 #pragma unroll
-      for (int j = 1; j < kInFlight; ++j) {
-        if (i + j < count) loaded[j] = load(i + j);
+      for (int j = 0; j < Share::kColumns; ++j) {
+        values.at[j] += __uint_as_float(j % 2 ? pairs[j / 2] & 0xffff0000 : pairs[j / 2] << 16);
       }
-#pragma unroll
-      for (int j = 0; j < kInFlight; ++j) add(loaded[j]);
+    } else {
+      Values<T> unpacked;
+      memcpy(&unpacked, &vector, sizeof vector);
+      add(unpacked);
     }
   }
 
-  // Adds up the threads that are a multiple of `lanes` apart, into the first of them. The whole block calls
-  // it.
-  __device__ void add_across_block(int lanes) {
+  // Adds what `count` calls of `next` load, in that order, with kInFlight loads under way at a time.
+  template <int kInFlight, class Next>
+  __device__ void add_each(int count, Next next) {
+    decltype(next()) loaded[kInFlight];
+#pragma unroll 1
+    for (; count >= kInFlight; count -= kInFlight) {
+#pragma unroll
+      for (int j = 0; j < kInFlight; ++j) loaded[j] = next();
+#pragma unroll
+      for (int j = 0; j < kInFlight; ++j) add(loaded[j]);
+    }
+    if (count <= 0) return;
+#pragma unroll
+    for (int j = 0; j < kInFlight - 1; ++j) {
+      if (j < count) loaded[j] = next();
+    }
+#pragma unroll
+    for (int j = 0; j < kInFlight - 1; ++j) {
+      if (j < count) add(loaded[j]);
+    }
+  }
+
+  // Adds `count` rows in global memory, `stride` apart.
+  template <int kInFlight, class T>
+  __device__ void add_rows(const T* first, int64_t stride, int count, const Share& share) {
+    add_each<kInFlight>(count, [&] {
+      const auto loaded = share.load(first);
+      first += stride;
+      return loaded;
+    });
+  }
+
+  // Adds up all teams' sums in the first team. The whole block calls it.
+  __device__ void add_across(int teams, int lanes) {
     __shared__ Values<Sum> others[kThreads];
-    for (int rows = kThreads / lanes; rows > 1;) {
-      const int givers = rows / 2;
-      rows -= givers;
-      if (threadIdx.x >= rows * lanes && threadIdx.x < (rows + givers) * lanes) others[threadIdx.x] = values;
+    while (teams > 1) {
+      const int givers = teams / 2;
+      teams -= givers;
+      if (threadIdx.x >= teams * lanes && threadIdx.x < (teams + givers) * lanes)
+        others[threadIdx.x] = values;
       __syncthreads();
-      if (threadIdx.x < givers * lanes) add(others[threadIdx.x + rows * lanes]);
+      if (threadIdx.x < givers * lanes) add(others[threadIdx.x + teams * lanes]);
     }
   }
 
   template <class T>
-  __device__ void store(T* row, const Share& share) const {
+  __device__ void store(T* to, const Share& share) const {
     Values<T> rounded;
 #pragma unroll
     for (int j = 0; j < Share::kColumns; ++j) rounded.at[j] = T(values.at[j]);
-    share.store(row, rounded);
+    share.store(to, rounded);
+  }
+
+ private:
+  __device__ static Sum widen(Sum value) { return value; }
+  __device__ static float widen(__half value) { return __half2float(value); }
+  __device__ static float widen(__nv_bfloat16 value) {
+    return __uint_as_float(uint32_t{__bfloat16_as_ushort(value)} << 16);
   }
 };
 
@@ -148,7 +238,7 @@ void with_share(FloatType type, bool vectors, int64_t columns, F f) {
   with_float(type, [&]<class Float>(std::type_identity<Float>) {
     if (vectors) return f(std::type_identity<VectorColumns<Float>>{});
     if constexpr (sizeof(Float) == 2) {
-      if (columns >= kSpreadColumns * kMinSpreadLanes) return f(std::type_identity<SpreadColumns<Float>>{});
+      if (columns >= kMinSpreadWidth) return f(std::type_identity<SpreadColumns<Float>>{});
     }
     f(std::type_identity<OneColumn<Float>>{});
   });
