@@ -8,6 +8,15 @@
 
 namespace gatherops {
 
+// Stores at a bin's next place, and asks for the cache line after it: processors follow only a few streams of
+// writes by themselves.
+template <class T>
+void store_in_bin(T* place, T value) {
+  constexpr uintptr_t kCacheLine = 64;
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + kCacheLine));
+  *place = value;
+}
+
 class Histograms {
  public:
   // `n` is below 2^31.

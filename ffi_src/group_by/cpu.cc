@@ -40,7 +40,7 @@ void group_by_counting(const GroupBy& p, int64_t first_row, int64_t last_row, co
       for_groups(p, row, begin, end, [=](int64_t i, uint32_t group) {
         const uint32_t place = places[group]++;
         inverse[i] = place;
-        order[place] = i;
+        store_in_bin(order + place, int32_t(i));
       });
     });
   }

@@ -64,7 +64,7 @@ class RowSorter {
       for_keys(row, begin, end, [=, keep = keep_](int64_t i, Key key) {
         const int64_t place = places[key]++;
         if (place >= keep) return;
-        if (row.indices) row.indices[place] = i;
+        if (row.indices) store_in_bin(row.indices + place, int32_t(i));
         if (row.values) row.values[place] = row.x[i];
       });
     });

@@ -107,7 +107,7 @@ std::vector<int64_t> deal(const ItemStream<Item>& stream, int64_t n, const Surve
 #pragma GCC unroll 4
         for (int64_t i = 0; i < count; ++i) {
           const Item item = block[i];
-          buckets[places[bucket_of[bin_of(item)]]++] = item;
+          store_in_bin(buckets + places[bucket_of[bin_of(item)]]++, item);
         }
       });
     });
