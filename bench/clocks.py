@@ -23,7 +23,7 @@ class WallClock:
 
     method = "best wall time"
     _ROUNDS = 9
-    _SECONDS = 3  # after which no round is begun
+    _BUDGET = 2e6  # a contender whose times add up to this sits out the other rounds
 
     def running(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -39,13 +39,12 @@ class WallClock:
         return 1e6 * (time.perf_counter() - start)
 
     def time(self, calls: dict[str, Call]) -> dict[str, float]:
-        best = dict.fromkeys(calls, float("inf"))
-        deadline = time.perf_counter() + self._SECONDS
+        times: dict[str, list[float]] = {name: [] for name in calls}
         for _ in range(self._ROUNDS):
-            best = {name: min(best[name], self._once(call)) for name, call in calls.items()}
-            if time.perf_counter() > deadline:
-                break
-        return best
+            for name, call in calls.items():
+                if sum(times[name]) < self._BUDGET:
+                    times[name].append(self._once(call))
+        return {name: min(us) for name, us in times.items()}
 
 
 class StepClock(WallClock):
@@ -53,7 +52,7 @@ class StepClock(WallClock):
 
     method = "best wall time per call of 10 calls in a row"
     _STEPS = 10
-    _SECONDS = 1
+    _BUDGET = 3e4
 
     def _once(self, call: Call) -> float:
         def steps() -> Any:

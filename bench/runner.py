@@ -70,7 +70,8 @@ def _agree(got: jax.Array, want: jax.Array, tolerance: float) -> bool:
         return False
     # PyTorch compares on the device without compiling.
     on_device = _torch_runs_here()
-    a, b = (torch.from_dlpack(x) if on_device else np.asarray(x) for x in (got, want))
+    convert: Callable[..., Any] = torch.from_dlpack if on_device else np.asarray
+    a, b = convert(got), convert(want)
     if not tolerance or got.dtype.kind in "biu":
         return bool((a == b).all())
     a, b = (x.float() if on_device else x.astype(np.float32) for x in (a, b))

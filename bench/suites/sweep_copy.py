@@ -11,7 +11,7 @@ _COUNTS = ("skewed", "one_half", "mostly_zero")
 
 # Slices from 1 byte to 1 MB. Those of `_EDGES` are also timed with one more byte, which misaligns them.
 _WIDTHS = (1, 3, 100, 2**20 + 1)
-_EDGES = (16, 4096)
+_EDGES = (16, 64, 4096)
 _FLOAT_SLICES = ((1, "f32"), (3, "bf16"), (128, "f32"), (50257, "bf16"))
 
 
@@ -78,7 +78,8 @@ def _repeats() -> list[Point]:
         *at(ragged, (4096, 512), "f32", mean=4).with_each("counts", *_COUNTS),
         *at(gradient(ragged), (2**20,), "f32", mean=4).with_each("counts", *_COUNTS),
         *at(gradient(ragged), (4096, 512), "f32", mean=4).with_each("counts", *_COUNTS),
-        *(at(ragged, (slices,), "i32", mean=8).one_more(0) for slices in (4096, 16384)),
+        *(at(ragged, (slices,), "i32", mean=8).one_more(0) for slices in (512, 4096)),
+        at(gradient(ragged), (1024, 64), "f32", mean=8).one_more(0),
         at(ragged, (64,), "f32", mean=100000),
         at(ragged, (3, 200, 256), "f32", mean=4).tenfold(),
         at(ragged, (32, 200, 256), "f32", mean=4, x="shared"),

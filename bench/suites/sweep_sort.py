@@ -6,8 +6,13 @@ from bench.work.sorts import argsort, group_by, sort, sort_with_indices, top_k
 _ELEMENTS = 2**22
 _DATA = ("sorted", "reversed", "constant", "masked", "narrow")
 
-# The last size before the kernel changes. Each is timed with its neighbour.
-_SORT_SWITCHES = {"f32": (32, 1024, 4096, 32768), "bf16": (1024, 32768), "f64": (4096,)}
+# `one_more` pairs straddle the sizes at which an H100 changes kernels: see the calls of take_path in ffi_src.
+_SORT_SWITCHES = {
+    "f32": (32, 1024, 8192, 32768, 163840),
+    "bf16": (1024, 32768),
+    "u8": (256,),
+    "f64": (16384, 98304),
+}
 
 
 def _rows_of(n: int) -> tuple[int, int]:
@@ -20,8 +25,11 @@ def _sorts() -> list[Point]:
         *(at(argsort, _rows_of(n), "f32") for n in (2, 7, 100, 10007, 1000003, 2**24)),
         *(at(argsort, _rows_of(n), d).one_more(1) for d, sizes in _SORT_SWITCHES.items() for n in sizes),
         *(at(argsort, (1, n), "f32") for n in (100, 3001, 30011)),
-        at(argsort, (1, 50257), "f32").one_more(0),
-        at(argsort, (132, 20011), "f32").one_more(0),
+        at(argsort, (4, 4096), "f32").one_more(1),
+        *(
+            at(argsort, shape, "f32").one_more(0)
+            for shape in ((2, 151936), (66, 6007), (87, 20011), (132, 20011))
+        ),
         at(argsort, (8, 50257), "f32").tenfold(),
         at(argsort, (4000, 100), "f32").tenfold(),
         *(at(argsort, (16, 151936), dtype) for dtype in ("u8", "f16", "i32", "i64")),
@@ -39,10 +47,10 @@ def _top_ks() -> list[Point]:
         at(top_k, (2**18, 8), "f32", k=2),
         at(top_k, (8192, 512), "f32", k=8).one_more(1),
         at(top_k, (8192, 512), "f32", k=64).one_more("k"),
-        at(top_k, (256, 512), "f32", k=16).one_more("k"),
-        at(top_k, (2048, 2047), "f32", k=8).one_more(1),
-        at(top_k, (64, 32753), "f32", k=1500).one_more(1),
-        *(at(top_k, (16, 151936), "f32", k=k).one_more("k") for k in (1, 256, 2048)),
+        at(top_k, (256, 512), "f32", k=8).one_more("k"),
+        at(top_k, (1024, 4095), "f32", k=8).one_more(1),
+        at(top_k, (64, 32753), "f32", k=3000).one_more(1),
+        *(at(top_k, (16, 151936), "f32", k=k).one_more("k") for k in (1, 256, 2048, 151936 // 32)),
         at(top_k, (64, 20000), "f32", k=10000).one_more("k"),
         at(top_k, (16, 151936), "f32", k=20000),
         at(top_k, (1, 2**24), "f32", k=100),
@@ -56,6 +64,7 @@ def _top_ks() -> list[Point]:
 def _group_bys() -> list[Point]:
     return [
         at(group_by, (64,), groups=8),
+        at(group_by, (4096, 256), groups=8).one_more(1),
         at(group_by, (8192,), groups=64).one_more(0),
         at(group_by, (100003,), groups=4096).one_more("groups"),
         at(group_by, (100003,), groups=65535).one_more("groups"),

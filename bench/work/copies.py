@@ -102,7 +102,9 @@ def ragged(
         return jax.vmap(f, (None if shared else 0, 0)) if batch else f
 
     def search(x: Array, counts: Array) -> Array:
-        return x[jnp.searchsorted(jnp.cumsum(counts), jnp.arange(total), "right", method="scan_unrolled")]
+        # Unrolled, the search takes many minutes to compile for a CPU.
+        method = "scan" if jax.default_backend() == "cpu" else "scan_unrolled"
+        return x[jnp.searchsorted(jnp.cumsum(counts), jnp.arange(total), "right", method=method)]
 
     def in_torch(x: Any, counts: Any) -> Any:
         return x.view(-1, *width).repeat_interleave(counts.view(-1), 0, output_size=overall)

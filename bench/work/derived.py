@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.random import Generator
 
-from bench.work import Build, Shape, Work, data, nbytes
+from bench.work import Build, Shape, Ways, Work, data, nbytes
 from jax_gatherops import reference
 
 _ITERATIONS = 4
@@ -71,7 +71,7 @@ def in_loop(alone: Build) -> Build:
         def looped(ops: Any, *args: Array) -> Array:
             return _loop(functools.partial(work.ours, ops), *args)
 
-        ways = {"reference": functools.partial(looped, reference)}
+        ways: Ways = {"reference": functools.partial(looped, reference)}
         return Work(work.args, looped, ways, tolerance=_ROUNDING, iterations=_ITERATIONS)
 
     build.__name__ = f"{alone.__name__}_in_loop"

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.random import Generator
 
-from bench.work import Shape, Work, data
+from bench.work import Shape, Ways, Work, data
 from examples import decode, experts, gpt2, length_regulator
 
 _TOP_P = 0.9
@@ -23,7 +23,7 @@ MODEL_SIZES = {"gpt2": (768, 6), "expert": (1024, 512)}
 
 def _work(step: Callable[..., Any], args: tuple[Any, ...], ours: Any, **plain: Any) -> Work:
     """``step`` takes the part that differs before its arguments."""
-    ways = {name: functools.partial(step, part) for name, part in plain.items()}
+    ways: Ways = {name: functools.partial(step, part) for name, part in plain.items()}
     return Work(args, lambda ops, *args: step(ours, *args), ways, tolerance=_TOLERANCE)
 
 

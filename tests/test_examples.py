@@ -1,0 +1,155 @@
+"""The examples, against plain loops in NumPy and JAX."""
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+from examples import decode, experts, gpt2, length_regulator
+
+VOCABULARY, END_ID, STEPS = 12, 3, 6
+PROMPTS = [[1, 5, 7, 2], [4], [9, 9]]
+
+
+@pytest.fixture(autouse=True)
+def _full_precision():
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def model():
+    return gpt2.random_params(np.random.default_rng(3), VOCABULARY, width=64, depth=2)
+
+
+@jax.jit
+def _log_probs(params, tokens):
+    cache = gpt2.empty_cache(params, jnp.zeros(1, int), tokens.size)
+    return jax.nn.log_softmax(gpt2.forward(params, cache, tokens[None], 0)[0][0])
+
+
+def next_log_probs(params, tokens):
+    """Reads the whole sequence again: no batch, no padding and nothing remembered."""
+    return np.asarray(_log_probs(params, np.array(tokens)))
+
+
+def plain_beam_search(params, prompt, width):
+    beams = [(0.0, [])]
+    for _ in range(STEPS):
+        candidates = [beam for beam in beams if END_ID in beam[1]]
+        for score, tokens in (beam for beam in beams if END_ID not in beam[1]):
+            candidates += [
+                (score + p, [*tokens, t]) for t, p in enumerate(next_log_probs(params, prompt + tokens))
+            ]
+        beams = sorted(candidates, key=lambda beam: -beam[0])[:width]
+    return beams
+
+
+def test_beam_search(model):
+    found = decode.beam_search(model, *decode.left_pad(PROMPTS), width=3, steps=STEPS, end_id=END_ID)
+    ids, scores, lengths = map(np.asarray, found)
+    assert lengths.min() < STEPS == lengths.max(), "the case should have finished and unfinished beams"
+    for b, prompt in enumerate(PROMPTS):
+        for k, (score, tokens) in enumerate(plain_beam_search(model, prompt, 3)):
+            assert ids[b, k, : lengths[b, k]].tolist() == tokens
+            assert scores[b, k, lengths[b, k] - 1] == pytest.approx(score, abs=1e-3)
+
+
+@pytest.mark.parametrize("narrowest", [{"top_k": 1}, {"top_p": 1e-6}])
+def test_the_narrowest_sampling_is_greedy(model, narrowest):
+    inputs = model, *decode.left_pad(PROMPTS), jax.random.key(0)
+    for prompt, row in zip(PROMPTS, decode.sample(*inputs, steps=STEPS, end_id=END_ID, **narrowest).tolist()):
+        ((_, tokens),) = plain_beam_search(model, prompt, 1)
+        assert row == tokens + [END_ID] * (STEPS - len(tokens))
+
+
+@pytest.mark.parametrize(
+    ("top_k", "top_p", "kept"),
+    [(None, 1.0, [0, 1, 2, 3]), (None, 0.75, [1, 2, 3]), (2, 1.0, [1, 3]), (3, 0.75, [1, 3])],
+)
+def test_sampling_follows_the_kept_probabilities(top_k, top_p, kept):
+    probabilities = np.array([0.1, 0.4, 0.2, 0.3], np.float32)
+    tokens = decode.draw(jax.random.key(0), np.tile(np.log(probabilities), (20000, 1)), top_k, top_p)
+    want = np.where(np.isin(np.arange(4), kept), probabilities, 0)
+    np.testing.assert_allclose(np.bincount(tokens, minlength=4) / tokens.size, want / want.sum(), rtol=0.06)
+
+
+REAL_PROMPTS = [
+    *decode.PROMPTS,
+    "Hello",
+    "The weather today is",
+    "In 1969, astronauts landed on",
+    "def fibonacci(n):",
+    "Thank you for reading.",
+    "She opened the door and",
+    "Scientists have discovered a new",
+    "Follow us on Twitter",
+]
+
+
+@pytest.mark.skipif(
+    not os.environ.get("JAX_GATHEROPS_TEST_DISTILGPT2"),
+    reason="downloads distilgpt2 and needs transformers and torch; set JAX_GATHEROPS_TEST_DISTILGPT2=1",
+)
+def test_beam_search_agrees_with_transformers():
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    params, tokenizer = gpt2.pretrained()
+    end_id = tokenizer.token_to_id("<|endoftext|>")
+    prompts = [tokenizer.encode(prompt).ids for prompt in REAL_PROMPTS]
+    ids, _, lengths = decode.beam_search(params, *decode.left_pad(prompts), width=4, steps=20, end_id=end_id)
+    theirs = AutoModelForCausalLM.from_pretrained(gpt2.NAME)
+    options = {"num_beams": 4, "max_new_tokens": 20, "length_penalty": 0.0, "early_stopping": "never"}
+    want = [theirs.generate(torch.tensor([p]), **options)[0, len(p) :].tolist() for p in prompts]
+    assert [row[:n] for row, n in zip(ids[:, 0].tolist(), lengths[:, 0].tolist())] == want
+
+
+def assert_close(got, want):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-5), got, want)
+
+
+def test_sharded_experts_match_a_dense_layer():
+    def dense_loss(params, x, adapter_ids, wanted):
+        logits = x @ params["router"]
+        gates = jax.nn.softmax(logits, where=logits >= jnp.sort(logits)[:, -2:-1])
+        hidden = jax.nn.gelu(jnp.einsum("tw,ewh->teh", x, params["up"]))
+        y = jnp.einsum("te,teh,ehw->tw", gates, hidden, params["down"])
+        y += sum((adapter_ids == i)[:, None] * (x @ a @ b) for i, (a, b) in enumerate(params["adapters"]))
+        return jnp.mean((y - wanted) ** 2)
+
+    rng = np.random.default_rng(0)
+    params = experts.random_params(rng, width=8, hidden=16, experts=5, adapters=3)
+    x, wanted = rng.standard_normal((2, 32, 8), np.float32)
+    batch = x, rng.integers(0, 3, 32, np.int32), wanted
+    want = jax.jit(jax.value_and_grad(dense_loss, (0, 1)))(params, *batch)
+    devices = jax.devices("cpu")
+    with jax.set_mesh(jax.make_mesh((len(devices),), ("batch",), devices=devices)):
+        sharded = jax.device_put(params, P()), *jax.device_put(batch, P("batch"))
+        got = jax.jit(jax.value_and_grad(experts.loss, (0, 1)))(*sharded)
+    assert_close(got, want)
+
+
+def test_length_regulator_matches_an_alignment_matrix():
+    def by_matrix(hidden, durations, frames):
+        ends, frame = durations.cumsum(1)[:, None], jnp.arange(frames)[:, None]
+        return ((ends - durations[:, None] <= frame) & (frame < ends)) @ hidden
+
+    rng = np.random.default_rng(0)
+    inputs = length_regulator.random_params(rng, 8), length_regulator.random_batch(rng, 3, 10, 40)
+    assert_close(length_regulator.train_step(*inputs), length_regulator.train_step(*inputs, by_matrix))
+
+
+@pytest.mark.parametrize("example", [experts, length_regulator])
+def test_training_lowers_the_loss(example, capsys):
+    example.main()
+    losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+def test_decoding_runs_without_a_download(capsys):
+    decode.main(["--random-weights", "--steps=3", "a", "prompt"])
+    assert len(capsys.readouterr().out.splitlines()) == 8
