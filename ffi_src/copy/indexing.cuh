@@ -95,9 +95,7 @@ class PickReader<CompactIndex> {
 // An array of slices, numbered through all its entries.
 template <class Index>
 __device__ const std::byte* slice_at(const std::byte* array, Index slice, Index slice_bytes) {
-  const std::byte* address = array + uint64_t{slice} * slice_bytes;
-  __builtin_assume(address != nullptr);
-  return address;
+  return array + uint64_t{slice} * slice_bytes;
 }
 
 }  // namespace gatherops

@@ -1,4 +1,5 @@
-// The ways in which a block copies a tile, given where each of the tile's slices comes from.
+// The ways in which a block copies a tile, given where each of the tile's slices comes from: byte `at` of the
+// tile is `at` bytes after origin_of(tile.slice_of(at)).
 #pragma once
 
 #include "copy/tiling.h"
@@ -7,7 +8,6 @@
 namespace gatherops {
 
 constexpr int kCopyThreads = 256;
-
 constexpr int kSeamsInFlight = 2;
 
 // A mover is named by the bytes of the words that it copies, or is the one that shifts.
@@ -16,10 +16,33 @@ constexpr int kShiftedMover = 0;
 // What a block moves with one store in each thread.
 constexpr int step_bytes(int mover) { return kCopyThreads * (mover == kShiftedMover ? kVectorBytes : mover); }
 
-// Byte `at` of a tile is at origin_of(tile.slice_of(at)) + at, or is fill if that origin is null.
-using Origin = const std::byte*;
+struct Origin {
+  const std::byte* address;  // meaningless for fill
+  bool is_fill;
+};
 
-// Asks about a byte outside the tile as about the nearest one inside, because a branch would make the loads
+struct MoveOptions {
+  Fill fill;
+  bool evict_sources = false;  // whether aligned vectors, once read, are the first to leave L2
+};
+
+template <class Word>
+__device__ Word load_word(const std::byte* address, const MoveOptions& options) {
+  if constexpr (sizeof(Word) == kVectorBytes) {
+    if (options.evict_sources) {
+      Vector v;
+      asm volatile(
+          "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+          "  ld.global.nc.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], policy; }"
+          : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+          : "l"(address));
+      return v;
+    }
+  }
+  return __ldg(reinterpret_cast<const Word*>(address));
+}
+
+// Asks about a byte outside the tile as about the last one inside, because a branch would make the loads
 // behind `origin_of` wait for each other.
 template <class OriginOf>
 __device__ Origin origin_near(const Borders& tile, OriginOf origin_of, int at) {
@@ -28,25 +51,23 @@ __device__ Origin origin_near(const Borders& tile, OriginOf origin_of, int at) {
 
 // For slices and addresses that are all multiples of the word.
 template <class Word, int kInFlight, class OriginOf>
-__device__ void move_words(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
+__device__ void move_words(const Borders& tile, int start, OriginOf origin_of, const MoveOptions& options,
+                           std::byte* out) {
   constexpr int kStep = step_bytes(sizeof(Word));
-  const Word filler = fill_word<Word>(fill, threadIdx.x * sizeof(Word));
-#pragma unroll 1
-  for (int first = threadIdx.x * sizeof(Word); first < tile.bytes; first += kInFlight * kStep) {
-    const int left = tile.bytes - first;
-    Origin origins[kInFlight];
-    Word held[kInFlight];
+  const int first = start + threadIdx.x * sizeof(Word), left = tile.bytes - first;
+  Origin origins[kInFlight];
+  Word held[kInFlight];
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
+  for (int k = 0; k < kInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      const Word* source = reinterpret_cast<const Word*>(origins[k] + first + k * kStep);
-      held[k] = (k * kStep < left) & (origins[k] != nullptr) ? __ldg(source) : filler;
-    }
+  for (int k = 0; k < kInFlight; ++k) {
+    held[k] = fill_word<Word>(options.fill, threadIdx.x * sizeof(Word));
+    if ((k * kStep < left) & !origins[k].is_fill)
+      held[k] = load_word<Word>(origins[k].address + first + k * kStep, options);
+  }
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      if (k * kStep < left) *reinterpret_cast<Word*>(out + first + k * kStep) = held[k];
-    }
+  for (int k = 0; k < kInFlight; ++k) {
+    if (k * kStep < left) *reinterpret_cast<Word*>(out + first + k * kStep) = held[k];
   }
 }
 
@@ -77,11 +98,37 @@ struct ShiftedVector {
 constexpr int kSeamBytes = ShiftedVector::kBefore + ShiftedVector::kFromStart;
 static_assert(kSeamBytes == kWarp);
 
+// For an aligned result, and slices of at least kSeamBytes at any address: aligned stores of shifted loads.
+// Leaves the seams out.
+template <int kInFlight, class OriginOf>
+__device__ void move_shifted(const Borders& tile, int start, OriginOf origin_of, const Fill& fill,
+                             std::byte* out) {
+  constexpr int kStep = step_bytes(kShiftedMover);
+  const int first = start + threadIdx.x * kVectorBytes;
+  const Vector filler = fill_word<Vector>(fill, 0);
+  Origin origins[kInFlight];
+  ShiftedVector held[kInFlight];
+  bool inner[kInFlight];
+#pragma unroll
+  for (int k = 0; k < kInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
+#pragma unroll
+  for (int k = 0; k < kInFlight; ++k) {
+    const int at = first + k * kStep;
+    inner[k] =
+        at < tile.bytes && tile.place_of(at) - ShiftedVector::kBefore < tile.period.value() - kSeamBytes;
+    held[k] = {{{filler.x, filler.y}, {filler.z, filler.w}, {}}, 0};
+    if (inner[k] & !origins[k].is_fill) held[k].load(origins[k].address + at);
+  }
+#pragma unroll
+  for (int k = 0; k < kInFlight; ++k) {
+    if (inner[k]) *reinterpret_cast<Vector*>(out + first + k * kStep) = held[k].value();
+  }
+}
+
 template <class OriginOf>
 __device__ void move_seams(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
   constexpr int kWarps = kCopyThreads / kWarp;
   const int lane = threadIdx.x % kWarp;
-  const uint8_t filler = fill_word<uint8_t>(fill, lane);
   // Border i begins slice i. The seam of the one after the last slice may still reach into the tile.
   const uint32_t end = tile.slice_of(tile.bytes - 1) + 2;
 #pragma unroll 1
@@ -98,8 +145,9 @@ __device__ void move_seams(const Borders& tile, OriginOf origin_of, const Fill& 
       inside[k] = first + k * kWarps < end && byte < tile.bytes;
       at[k] = inside[k] ? byte : 0;
       const Origin origin = origin_of(tile.slice_of(at[k]));
-      held[k] =
-          inside[k] & (origin != nullptr) ? __ldg(reinterpret_cast<const uint8_t*>(origin + at[k])) : filler;
+      held[k] = fill_word<uint8_t>(fill, lane);
+      if (inside[k] & !origin.is_fill)
+        held[k] = __ldg(reinterpret_cast<const uint8_t*>(origin.address + at[k]));
     }
 #pragma unroll
     for (int k = 0; k < kSeamsInFlight; ++k) {
@@ -108,43 +156,17 @@ __device__ void move_seams(const Borders& tile, OriginOf origin_of, const Fill& 
   }
 }
 
-// For an aligned result, and slices of at least kSeamBytes at any address: aligned stores of shifted loads.
-template <int kInFlight, class OriginOf>
-__device__ void move_shifted(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
-  constexpr int kStep = step_bytes(kShiftedMover);
-  const Vector filler = fill_word<Vector>(fill, 0);
-#pragma unroll 1
-  for (int first = threadIdx.x * kVectorBytes; first < tile.bytes; first += kInFlight * kStep) {
-    Origin origins[kInFlight];
-    ShiftedVector held[kInFlight];
-    bool inner[kInFlight];
-#pragma unroll
-    for (int k = 0; k < kInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
-#pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      const int at = first + k * kStep;
-      inner[k] =
-          at < tile.bytes && tile.place_of(at) - ShiftedVector::kBefore < tile.period.value() - kSeamBytes;
-      held[k] = {{{filler.x, filler.y}, {filler.z, filler.w}, {}}, 0};
-      if (inner[k] & (origins[k] != nullptr)) held[k].load(origins[k] + at);
-    }
-#pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      if (inner[k]) *reinterpret_cast<Vector*>(out + first + k * kStep) = held[k].value();
-    }
-  }
-  move_seams(tile, origin_of, fill, out);
-}
-
-// Each thread starts the loads for kInFlight stores before it makes the first.
+// Moves kInFlight steps from byte `start` of the tile on. A thread starts all its loads before its first
+// store.
 template <int kMover, int kInFlight, class OriginOf>
-__device__ void move_tile(const Borders& tile, OriginOf origin_of, const Fill& fill, std::byte* out) {
-  if constexpr (kMover == kShiftedMover) move_shifted<kInFlight>(tile, origin_of, fill, out);
-  if constexpr (kMover == kVectorBytes) move_words<Vector, kInFlight>(tile, origin_of, fill, out);
-  if constexpr (kMover == 8) move_words<uint64_t, kInFlight>(tile, origin_of, fill, out);
-  if constexpr (kMover == 4) move_words<uint32_t, kInFlight>(tile, origin_of, fill, out);
-  if constexpr (kMover == 2) move_words<uint16_t, kInFlight>(tile, origin_of, fill, out);
-  if constexpr (kMover == 1) move_words<uint8_t, kInFlight>(tile, origin_of, fill, out);
+__device__ void move_round(const Borders& tile, int start, OriginOf origin_of, const MoveOptions& options,
+                           std::byte* out) {
+  if constexpr (kMover == kShiftedMover) move_shifted<kInFlight>(tile, start, origin_of, options.fill, out);
+  if constexpr (kMover == kVectorBytes) move_words<Vector, kInFlight>(tile, start, origin_of, options, out);
+  if constexpr (kMover == 8) move_words<uint64_t, kInFlight>(tile, start, origin_of, options, out);
+  if constexpr (kMover == 4) move_words<uint32_t, kInFlight>(tile, start, origin_of, options, out);
+  if constexpr (kMover == 2) move_words<uint16_t, kInFlight>(tile, start, origin_of, options, out);
+  if constexpr (kMover == 1) move_words<uint8_t, kInFlight>(tile, start, origin_of, options, out);
 }
 
 }  // namespace gatherops

@@ -1,5 +1,7 @@
 // Gather on the copy engine.
-#include "copy/engine.cuh"
+#include "copy/direct.cuh"
+#include "copy/staged.cuh"
+#include "copy/table.cuh"
 #include "gather/problem.h"
 
 namespace gatherops {
@@ -21,10 +23,9 @@ struct GatherSource {
         pick(p.picks, p.batch),
         x_entry(p.x.map, p.batch) {}
 
-  __device__ const std::byte* locate(Index slice, int) const {
+  __device__ Origin locate(Index slice, int) const {
     const Index id = pick(slice);
-    const std::byte* source = slice_at(x, x_entry(count.quotient(slice)) * limit + id, slice_bytes);
-    return id == kNoPick<Index> ? nullptr : source;
+    return {slice_at(x, x_entry(count.quotient(slice)) * limit + id, slice_bytes), id == kNoPick<Index>};
   }
 };
 
@@ -35,7 +36,11 @@ void run(const Gather& p, Stream stream) {
   const Copy copy{p.batch * p.picks.count, p.slice_bytes, address_of(p.x.data), p.fill, rereads};
   const bool compact = is_compact(p.picks, p.batch) && is_compact(p.x.map, p.batch) &&
                        are_compact({entries_of(p.x.map, p.batch) * p.picks.limit, p.slice_bytes});
-  if (compact && copy_directly<true>(copy, GatherSource<CompactIndex>(p), into(p.out), stream)) return;
+  if (compact) {
+    const GatherSource<CompactIndex> source(p);
+    if (try_staged_copy(copy, source, p.out, stream) || try_direct_copy(copy, source, into(p.out), stream))
+      return;
+  }
   copy_through_table(copy, GatherSource<GeneralIndex>(p), into(p.out), stream);
 }
 

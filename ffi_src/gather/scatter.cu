@@ -1,6 +1,7 @@
 // Scatter. Wide slices with one id go to the copy engine. Otherwise a block assembles its tile of the result
 // in shared memory, unless that would read too many ids for nothing.
-#include "copy/engine.cuh"
+#include "copy/direct.cuh"
+#include "copy/table.cuh"
 #include "gather/problem.h"
 
 namespace gatherops {
@@ -12,7 +13,8 @@ constexpr int kInFlight = 4;
 constexpr int kTileBytes =
     32 << 10;  // for entries with few updates; others get all the shared memory they need
 constexpr int kFewUpdateWords = 4096;
-constexpr int kMaxRereads = 3;  // of an entry with more updates than that
+constexpr int kMaxRereads = 3;        // of an entry with more updates than that
+constexpr int kMinLargeEntries = 28;  // a block takes as long over such an entry as the GPU over this many
 
 template <class Index>
 struct Updates {
@@ -38,10 +40,10 @@ struct SingleUpdateSource {
 
   explicit SingleUpdateSource(const Scatter& p) : limit(p.picks.limit), updates(p) {}
 
-  __device__ const std::byte* locate(Index slice, int) const {
+  __device__ Origin locate(Index slice, int) const {
     const Index entry = limit.quotient(slice);
     const std::byte* source = slice_at(updates.data, updates.own_entry(entry), updates.slice_bytes);
-    return updates.pick(entry) == limit.remainder(slice) ? source : nullptr;
+    return {source, updates.pick(entry) != limit.remainder(slice)};
   }
 };
 
@@ -129,16 +131,17 @@ void scatter(const Scatter& p, Stream stream) {
           : std::min<int64_t>(entry_words, (max_shared_bytes() - 2 * kVectorBytes) / kWordBytes);
   const int64_t words = ceil_div(entry_words, ceil_div(entry_words, share)),
                 per_entry = ceil_div(entry_words, words);
-  // Large tiles pay only if there are enough of them, and each entry is read by few.
-  const bool cheap = few || (per_entry <= kMaxRereads && p.batch * kMaxRereads >= multiprocessors());
+
+  const bool cheap = few || (per_entry <= kMaxRereads && p.batch >= kMinLargeEntries);
   if (take_path("scatter.tiles", cheap && is_compact(p) && are_compact({p.batch * longer}))) {
     const int64_t entries = std::max<int64_t>(share / longer, 1),
                   bytes = StagedWords<Word>::shared_bytes(entries * words);
     const EntryTiles tiles{uint32_t(p.batch),       uint32_t(entry_words), uint32_t(update_words),
                            uint32_t(entries),       uint32_t(words),       Divisor<uint32_t>(per_entry),
                            Divisor<uint32_t>(width)};
-    const int threads = update_words > kMinThreads * kInFlight ? kMaxThreads : kMinThreads;
-    const Grid grid{ceil_div(p.batch, entries) * per_entry, threads, bytes};
+    Grid grid{ceil_div(p.batch, entries) * per_entry, kMinThreads, bytes};
+    const bool block_is_alone = bytes > 3 * kTileBytes / 2 || grid.blocks <= multiprocessors();
+    if (block_is_alone && update_words > kMinThreads * kInFlight) grid.threads = kMaxThreads;
     return launch(scatter_tiles<Word>, grid, stream, tiles, Updates<CompactIndex>(p), out);
   }
 
@@ -157,7 +160,7 @@ void run(const Scatter& p, Stream stream) {
   const int word_bytes = std::min(common_word_bytes(p.slice_bytes | source_bits | address_of(p.out)), 8);
   if (take_path("scatter.engine", p.picks.count == 1 && p.slice_bytes >= kMinEngineWords * word_bytes)) {
     const Copy copy{p.batch * p.picks.limit, p.slice_bytes, source_bits};
-    if (is_compact(p) && copy_directly(copy, SingleUpdateSource<CompactIndex>(p), into(p.out), stream))
+    if (is_compact(p) && try_direct_copy(copy, SingleUpdateSource<CompactIndex>(p), into(p.out), stream))
       return;
     return copy_through_table(copy, SingleUpdateSource<GeneralIndex>(p), into(p.out), stream);
   }

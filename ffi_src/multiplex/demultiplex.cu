@@ -1,6 +1,7 @@
 // Demultiplex. Wide slices go to the copy engine. For narrow ones, looking at an id for every slice of every
 // result would cost more than the stores, so a thread keeps its ids and words and visits the results in turn.
-#include "copy/engine.cuh"
+#include "copy/direct.cuh"
+#include "copy/table.cuh"
 #include "multiplex/capacity.h"
 #include "multiplex/problem.h"
 
@@ -41,10 +42,9 @@ struct DemultiplexSource {
     return slice_at(updates, own_entry(entry) * count + min(row, count - 1), slice_bytes);
   }
 
-  __device__ const std::byte* locate(Index slice, int part) const {
+  __device__ Origin locate(Index slice, int part) const {
     const Index result = rows.quotient(slice), row = rows.remainder(slice), entry = stacked.quotient(result);
-    const std::byte* source = update(entry, row);
-    return id(entry, row) == first + part + stacked.remainder(result) ? source : nullptr;
+    return {update(entry, row), id(entry, row) != first + part + stacked.remainder(result)};
   }
 };
 
@@ -101,7 +101,7 @@ bool run_compact(const Demultiplex& p, const Copy& copy, Stream stream) {
   const int64_t width = p.slice_bytes / word_bytes;
   const bool narrow = word_bytes == kVectorBytes || width < kMinEngineWords;
   if (!take_path("demultiplex.words", narrow && are_compact({copy.slices * width}))) {
-    return copy_directly(copy, source, outs, stream);
+    return try_direct_copy(copy, source, outs, stream);
   }
   const int64_t words = p.batch * p.rows * width, groups = ceil_div(p.picks.limit, kResultsPerBlock);
   const WordPlan plan{uint32_t(words), uint32_t(p.picks.limit), Divisor<uint32_t>(width),

@@ -1,5 +1,7 @@
 // Multiplex on the copy engine.
-#include "copy/engine.cuh"
+#include "copy/direct.cuh"
+#include "copy/staged.cuh"
+#include "copy/table.cuh"
 #include "multiplex/capacity.h"
 #include "multiplex/problem.h"
 
@@ -38,8 +40,8 @@ struct Rows {
         entry_slices(p.stacked ? p.picks.limit * p.rows : p.rows),
         stride(p.stacked ? p.rows : 0) {}
 
-  __device__ const std::byte* locate(const std::byte* array, const EntryMap<Index>& map, Index id,
-                                     Index slice) const {
+  __device__ const std::byte* find(const std::byte* array, const EntryMap<Index>& map, Index id,
+                                   Index slice) const {
     return slice_at(array, map(count.quotient(slice)) * entry_slices + id * stride + count.remainder(slice),
                     slice_bytes);
   }
@@ -52,10 +54,10 @@ struct CompactSource {
   EntryMap<CompactIndex> map;
   const std::byte* arrays[kFewArrays];
 
-  __device__ const std::byte* locate(CompactIndex slice, int) const {
+  __device__ Origin locate(CompactIndex slice, int) const {
     const CompactIndex id = pick(slice);
-    const std::byte* source = rows.locate(arrays[rows.stride ? 0 : id % kFewArrays], map, id, slice);
-    return id == kNoPick<CompactIndex> ? nullptr : source;
+    const std::byte* array = arrays[rows.stride ? 0 : id % kFewArrays];
+    return {rows.find(array, map, id, slice), id == kNoPick<CompactIndex>};
   }
 };
 
@@ -70,11 +72,11 @@ struct GeneralSource {
   uint8_t map_of[kManyArrays];
   const std::byte* arrays[kManyArrays];
 
-  __device__ const std::byte* locate(GeneralIndex slice, int) const {
+  __device__ Origin locate(GeneralIndex slice, int) const {
     const GeneralIndex id = pick(slice);
-    if (id < first || id >= end) return first == 0 ? nullptr : slice_at(out, slice, rows.slice_bytes);
+    if (id < first || id >= end) return {slice_at(out, slice, rows.slice_bytes), first == 0};
     const int array = rows.stride ? 0 : id - first;
-    return rows.locate(arrays[array], maps[map_of[array]], id, slice);
+    return {rows.find(arrays[array], maps[map_of[array]], id, slice), false};
   }
 };
 
@@ -115,7 +117,8 @@ void run(const Multiplex& p, Stream stream) {
   if (is_compact(p)) {
     CompactSource source{Rows<CompactIndex>(p), {p.picks, p.batch}, {p.inputs[0].map, p.batch}};
     for (size_t i = 0; i < p.inputs.size(); ++i) source.arrays[i] = p.inputs[i].data;
-    if (copy_directly<true>(copy, source, into(p.out), stream)) return;
+    if (try_staged_copy(copy, source, p.out, stream) || try_direct_copy(copy, source, into(p.out), stream))
+      return;
   }
   for (size_t next = 0; next < p.inputs.size();) next = launch_from(p, copy, next, stream);
 }

@@ -23,7 +23,7 @@ struct Counts {
   // The CUDA scan cuts a row into chunks, and keeps the sum of each beside the row's offsets.
   static constexpr int64_t kMinChunk = 4096, kMaxChunks = 1024;
 
-  static bool has_wide_offsets(int64_t total) { return total > INT32_MAX; }
+  static constexpr bool has_wide_offsets(int64_t total) { return total > INT32_MAX; }
 
   static int64_t scratch_bytes(int64_t segments, int64_t total) {
     const int64_t word = has_wide_offsets(total) ? 8 : 4;

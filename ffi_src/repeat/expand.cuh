@@ -61,7 +61,8 @@ class Expansion {
       });
     } else if constexpr (std::is_same_v<Index, CompactIndex>) {
       const uint32_t* offsets = static_cast<const uint32_t*>(layout_.offsets.data);
-      f([&](Index row, Index i) { return __ldg(offsets + (row * layout_.per_entry.value() + i)); });
+      const uint32_t stride = layout_.offsets.stride;
+      f([&](Index row, Index i) { return __ldg(offsets + (row * stride + i)); });
     } else {
       f([&](Index row, Index i) -> Index { return layout_.offsets(row, i); });
     }

@@ -1,6 +1,6 @@
 // RaggedRepeat. A block expands the segments that reach its tile: into the values themselves if a slice is
 // one word, and else into addresses for the copy engine.
-#include "copy/engine.cuh"
+#include "copy/table.cuh"
 #include "repeat/expand.cuh"
 #include "repeat/problem.h"
 #include "repeat/runs.cuh"
@@ -15,7 +15,7 @@ constexpr int kSegmentsPerTile = 4096;  // on average, at most
 
 // Instead of another launch, every block scans all the counts if they are very few, or if the blocks are.
 constexpr int kVeryFewCounts = 512;
-constexpr int kFewCounts = 4096;
+constexpr int kFewCounts = 8192;
 constexpr int64_t kFewBlocksBytes = 16 << 20;
 
 // Either offsets in global memory, or what a block needs to scan all the counts itself.
@@ -43,12 +43,14 @@ template <class Index>
 struct RaggedSource {
   const std::byte* x;
   Index slice_bytes;
+  int64_t shared_bytes;
   EntryMap<Index> x_entry;
   RaggedLayout<Index> layout;
 
   RaggedSource(const RaggedRepeat& p, const Scan& scan)
       : x(p.x.data),
         slice_bytes(p.slice_bytes),
+        shared_bytes(scan.shared_bytes),
         x_entry(p.x.map, p.batch),
         layout{Divisor<Index>(p.counts.total),
                Divisor<Index>(p.counts.segments + 1),
@@ -57,6 +59,7 @@ struct RaggedSource {
                {p.counts.map, p.batch},
                p.counts} {}
 
+  // Null for the padding.
   __device__ const std::byte* slice(Index entry, Index i) const {
     const Index segments = layout.per_entry.value() - 1;
     const std::byte* source = slice_at(x, x_entry(entry) * segments + i, slice_bytes);
@@ -67,7 +70,7 @@ struct RaggedSource {
     const Expansion<kCopyThreads, Index> expansion(layout, tile.first_slice, tile.slices,
                                                    static_cast<uint32_t*>(shared));
     const auto set = [&](int i, uintptr_t address) {
-      table.set(i, reinterpret_cast<const std::byte*>(address));
+      table.set(i, {reinterpret_cast<const std::byte*>(address), address == 0});
     };
     expansion.template for_each_run<1>(
         [&](Index entry, Index i) { return address_of(slice(entry, i)); },
@@ -119,10 +122,10 @@ void launch_words(const RaggedRepeat& p, const Scan& scan, Stream stream) {
 
 void run(const RaggedRepeat& p, Stream stream) {
   const Scan scan = prepare_scan(p, stream);
-  const Copy copy{p.batch * p.counts.total, p.slice_bytes,    address_of(p.x.data), p.fill,
-                  /*rereads=*/true,         scan.shared_bytes};
+  const Copy copy{p.batch * p.counts.total, p.slice_bytes, address_of(p.x.data), p.fill,
+                  /*rereads=*/true};
   const bool compact = is_compact(p.counts.map, p.batch) && is_compact(p.x.map, p.batch) &&
-                       are_compact({copy.slices, p.batch * (p.counts.segments + 1), p.slice_bytes});
+                       are_compact({copy.slices, p.batch * offset_stride(p.counts), p.slice_bytes});
   const int word_bytes = common_word_bytes(p.slice_bytes | copy.source_bits | address_of(p.out));
   if (take_path("ragged.words", compact && p.slice_bytes == word_bytes && word_bytes < kVectorBytes)) {
     return with_word(word_bytes, [&]<class Word>(Word) { launch_words<Word>(p, scan, stream); });

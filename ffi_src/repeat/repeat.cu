@@ -4,7 +4,8 @@
 
 #include <numeric>
 
-#include "copy/engine.cuh"
+#include "copy/direct.cuh"
+#include "copy/table.cuh"
 #include "repeat/problem.h"
 
 namespace gatherops {
@@ -22,8 +23,8 @@ struct RepeatSource {
 
   explicit RepeatSource(const Repeat& p) : x(p.x), slice_bytes(p.slice_bytes), times(p.times) {}
 
-  __device__ const std::byte* locate(Index slice, int) const {
-    return slice_at(x, times.quotient(slice), slice_bytes);
+  __device__ Origin locate(Index slice, int) const {
+    return {slice_at(x, times.quotient(slice), slice_bytes), false};
   }
 };
 
@@ -129,7 +130,7 @@ void run(const Repeat& p, Stream stream) {
   take_path("repeat.engine");
   const Copy copy{p.slices * p.times, p.slice_bytes, address_of(p.x), {}, /*rereads=*/true};
   const bool compact = are_compact({copy.slices, p.slice_bytes});
-  if (compact && copy_directly(copy, RepeatSource<CompactIndex>(p), into(p.out), stream)) return;
+  if (compact && try_direct_copy(copy, RepeatSource<CompactIndex>(p), into(p.out), stream)) return;
   copy_through_table(copy, RepeatSource<GeneralIndex>(p), into(p.out), stream);
 }
 

@@ -14,7 +14,6 @@ constexpr int kThreads = 512;
 constexpr int kSpan = kThreads * kCountsPerThread;  // counts that a block scans at once
 constexpr int kMaxShortRow = 256;                   // the longest row that goes to the lanes of one warp
 constexpr int kWantedBlocks = 512;
-static_assert(kSpan >= Counts::kMinChunk);
 
 struct Chunks {
   int64_t length;
@@ -27,7 +26,7 @@ __global__ void __launch_bounds__(kThreads) scan_short_rows(Counts counts, int l
   const int lanes = 1 << log_lanes, lane = threadIdx.x & (lanes - 1);
   const int64_t row = (int64_t{blockIdx.x} * kThreads + threadIdx.x) >> log_lanes;
   const bool has_row = row < counts.rows;
-  offsets += row * (counts.segments + 1);
+  offsets += row * offset_stride(counts);
   if (has_row && lane == 0) offsets[0] = 0;
   Word base = 0;
   for (int first = 0; first < counts.segments; first += lanes) {
@@ -76,17 +75,19 @@ __global__ void __launch_bounds__(kThreads)
     sum = sum_threads<kThreads>(sum, add).all;
     __syncthreads();
   }
-  offsets += chunk.row * (counts.segments + 1);
+  offsets += chunk.row * offset_stride(counts);
   sum = scan_span<kThreads>(counts, chunk.row * counts.segments + chunk.begin, chunk.end - chunk.begin, sum,
                             add, offsets + chunk.begin);
   if (chunk.end == counts.segments && threadIdx.x == 0) offsets[chunk.end] = sum;
 }
 
 template <class Word>
-Word* scan(const Counts& counts, Stream stream) {
+void* scan(const Counts& counts, Stream stream) {
   Workspace scratch = counts.scratch;
-  Word* offsets = scratch.take<Word>(counts.rows * (counts.segments + 1));
-  if (take_path("scan.lanes", counts.segments <= kMaxShortRow)) {
+  Word* offsets = scratch.take<Word>(counts.rows * offset_stride(counts));
+  // A warp takes a round trip for every kWarp counts, which pays only if blocks would have to queue.
+  const int longest = counts.rows > kWantedBlocks ? kMaxShortRow : kWarp;
+  if (take_path("scan.lanes", counts.segments <= longest)) {
     const int log_lanes = std::bit_width(uint64_t(clamp(counts.segments, 1, kWarp) - 1));
     launch(scan_short_rows<Word>, {ceil_div(counts.rows << log_lanes, kThreads), kThreads}, stream, counts,
            log_lanes, offsets);
@@ -95,7 +96,7 @@ Word* scan(const Counts& counts, Stream stream) {
 
   const int64_t segments = std::max<int64_t>(counts.segments, 1);
   const int64_t wanted = clamp(kWantedBlocks / counts.rows, 1, Counts::kMaxChunks);
-  const int64_t length = round_up(ceil_div(segments, wanted), kSpan);
+  const int64_t length = round_up(ceil_div(segments, wanted), Counts::kMinChunk);
   const Chunks chunks{length, static_cast<int>(ceil_div(segments, length))};
   const Grid grid{counts.rows * chunks.per_row, kThreads};
   Word* chunk_sums = nullptr;
@@ -111,9 +112,9 @@ Word* scan(const Counts& counts, Stream stream) {
 }  // namespace
 
 Offsets scan_counts(const Counts& counts, Stream stream) {
-  if (Counts::has_wide_offsets(counts.total))
-    return {scan<uint64_t>(counts, stream), counts.segments + 1, true};
-  return {scan<uint32_t>(counts, stream), counts.segments + 1, false};
+  const bool wide = Counts::has_wide_offsets(counts.total);
+  return {wide ? scan<uint64_t>(counts, stream) : scan<uint32_t>(counts, stream), offset_stride(counts),
+          wide};
 }
 
 }  // namespace gatherops

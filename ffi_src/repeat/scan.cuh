@@ -10,7 +10,7 @@ namespace gatherops {
 // The offsets of every row, in global memory.
 struct Offsets {
   void* data;      // [rows, stride] of uint64_t if `wide`, else of uint32_t
-  int64_t stride;  // segments + 1
+  int64_t stride;  // at least segments + 1
   bool wide;
 
   __device__ int64_t operator()(int64_t row, int64_t i) const {
@@ -18,6 +18,11 @@ struct Offsets {
     return wide ? static_cast<const uint64_t*>(data)[at] : static_cast<const uint32_t*>(data)[at];
   }
 };
+
+// Every row of offsets begins at a multiple of 16 bytes.
+constexpr int64_t offset_stride(const Counts& counts) {
+  return round_up(counts.segments + 1, Counts::has_wide_offsets(counts.total) ? 2 : 4);
+}
 
 // Fills counts.scratch, in one launch for short rows and in two for long ones.
 Offsets scan_counts(const Counts& counts, Stream stream);
