@@ -5,9 +5,11 @@
 
 namespace gatherops {
 
+// Over this lane and the lower ones that lie a multiple of kStride away.
+template <int kStride = 1>
 __device__ __forceinline__ uint32_t warp_inclusive_sum(uint32_t value) {
 #pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
+  for (int distance = kStride; distance < kWarp; distance *= 2) {
     const uint32_t below = __shfl_up_sync(kAllLanes, value, distance);
     if (threadIdx.x % kWarp >= distance) value += below;
   }

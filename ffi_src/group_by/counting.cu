@@ -1,222 +1,275 @@
-// A counting sort. A block takes a tile of a row, and each of its warps a span of the tile with counters of
-// its own. Summing the counters over groups, tiles and warps gives each warp the next place of every group.
-// Rows of one tile take one launch. Longer ones first count every tile and sum over the tiles.
-#include <bit>
-
+// A counting sort. Each warp ranks adjacent ids of its block's tile with counters of its own. Sums of those
+// over bins and warps order the tile in shared memory, from where each group leaves in one run.
+// Rows that fit a tile take one launch. Longer ones first count every tile and sum over the tiles.
 #include "common/block_sum.cuh"
 #include "common/paths.h"
 #include "group_by/kernels.h"
+#include "group_by/tiling.h"
+#include "sort/block_sort.cuh"
 
 namespace gatherops {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-constexpr int kBatch = 4;  // loads that a thread has in flight
+constexpr int kMaxItems = 16;  // ids for each thread, in steps of kItemStep
+constexpr int kItemStep = 4;
+constexpr int kMaxTile = 8192;
+constexpr int kMaxWarpTile = kMaxItems * kWarp;
+constexpr int kMaxSharedRowBins = 1024;  // bins of a tile of several rows
 constexpr int kCountThreads = 512;
-constexpr int kStaticSharedBytes = 1024;    // at least what the kernels declare
-constexpr int64_t kMaxOneLaunchRow = 8192;  // up to here one block is quicker than three launches
-// Tiles are no longer than fills a few lines of `order` for each group, so that those fill while cached.
-constexpr int64_t kTileIdsPerGroup = 32;
+constexpr int kColumns = 8;  // bins that one block sums over the tiles: a sector of counts
 constexpr int kBlocksPerMultiprocessor = 2;
+constexpr int kStaticSharedBytes = 256;  // at least what `place_ids` declares
 
-struct Tiling {
-  uint32_t n, bins;  // the last bin holds the ids out of range
-  uint32_t tiles, tile_length;
-
-  __device__ int64_t row() const { return blockIdx.x / tiles; }
-  __device__ uint32_t begin() const { return blockIdx.x % tiles * tile_length; }
-  __device__ uint32_t end() const { return min(begin() + tile_length, n); }
-};
-
-// A warp calls visit(position, group) for 32 adjacent positions at a time. Those from `end` on have no group.
-template <class Id, class Visit>
-__device__ void for_each_id(const GroupReader<Id>& groups, int64_t row_offset, uint32_t begin, uint32_t end,
-                            Visit visit) {
-  const unsigned lane = threadIdx.x % kWarp;
-#pragma unroll 1
-  for (uint32_t first = begin; first < end; first += kBatch * kWarp) {
-    uint32_t batch[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) batch[i] = groups[row_offset + min(first + i * kWarp + lane, end - 1)];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i * kWarp < end) visit(first + i * kWarp + lane, batch[i]);
-    }
-  }
-}
-
-struct Span {
-  uint32_t begin, end;
-};
-
-__device__ Span span_of_warp(const Tiling& tiling) {
-  const uint32_t length = (tiling.tile_length + blockDim.x - 1) / blockDim.x * kWarp;
-  const uint32_t begin = tiling.begin() + threadIdx.x / kWarp * length;
-  return {begin, min(begin + length, tiling.end())};
-}
-
-template <class Id>
-__device__ void count_span(const GroupReader<Id>& groups, int64_t row_offset, Span span, uint32_t* counters) {
-  for_each_id(groups, row_offset, span.begin, span.end, [&](uint32_t position, uint32_t group) {
-    if (position < span.end) atomicAdd(&counters[group], 1);
-  });
-}
-
-// Writes `counts`, [rows, tiles, bins].
+// Writes `counts`, [rows, tiles, bins], for tiles within one row.
 template <class Id>
 __global__ void __launch_bounds__(kCountThreads)
     count_tiles(GroupReader<Id> groups, Tiling tiling, uint32_t* counts) {
   extern __shared__ uint32_t counters[];
-  for (uint32_t bin = threadIdx.x; bin < tiling.bins; bin += kCountThreads) counters[bin] = 0;
+  const Tile tile(tiling, blockIdx.x);
+  groups.skip(tile.first_row * tiling.n.value() + tile.begin);
+  for (uint32_t bin = threadIdx.x; bin < tile.bins; bin += kCountThreads) counters[bin] = 0;
   __syncthreads();
-  count_span(groups, tiling.row() * tiling.n, span_of_warp(tiling), counters);
+  for (uint32_t first = threadIdx.x; first < tile.length; first += kItemStep * kCountThreads) {
+    uint32_t bins[kItemStep];
+#pragma unroll
+    for (int i = 0; i < kItemStep; ++i) bins[i] = groups.before(first + i * kCountThreads, tile.length);
+#pragma unroll
+    for (int i = 0; i < kItemStep; ++i) {
+      if (first + i * kCountThreads < tile.length) atomicAdd(&counters[bins[i]], 1);
+    }
+  }
   __syncthreads();
-  counts += int64_t{blockIdx.x} * tiling.bins;
-  for (uint32_t bin = threadIdx.x; bin < tiling.bins; bin += kCountThreads) counts[bin] = counters[bin];
+  counts += int64_t{blockIdx.x} * tile.bins;
+  for (uint32_t bin = threadIdx.x; bin < tile.bins; bin += kCountThreads) counts[bin] = counters[bin];
 }
 
-// Replaces each count by the sum over earlier tiles, and writes the sizes. A lane takes a bin, a warp a run
-// of tiles.
+// Replaces each count by the sum over earlier tiles, and writes the sizes. A thread takes a run of tiles in
+// one of the block's bins.
 __global__ void __launch_bounds__(kMaxThreads)
     sum_over_tiles(Tiling tiling, uint32_t* counts, int32_t* sizes) {
-  __shared__ uint32_t run_sums[kMaxThreads / kWarp][kWarp];
-  const unsigned lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, warps = blockDim.x / kWarp;
-  const uint32_t row_blocks = (tiling.bins + kWarp - 1) / kWarp, bin = blockIdx.x % row_blocks * kWarp + lane;
+  constexpr int kBatch = 8;
+  __shared__ uint32_t warp_sums[kMaxThreads / kWarp][kColumns];
+  const uint32_t bins = tiling.bins(), row_blocks = (bins + kColumns - 1) / kColumns;
+  const uint32_t column = threadIdx.x % kColumns, bin = blockIdx.x % row_blocks * kColumns + column;
+  const uint32_t runs = blockDim.x / kColumns, run = (tiling.tiles_in_row + runs - 1) / runs;
+  const uint32_t begin = threadIdx.x / kColumns * run,
+                 end = bin < bins ? min(begin + run, tiling.tiles_in_row) : 0;
   const int64_t row = blockIdx.x / row_blocks;
-  const uint32_t run = (tiling.tiles + warps - 1) / warps, begin = warp * run;
-  const uint32_t end = bin < tiling.bins ? min(begin + run, tiling.tiles) : 0;
-  uint32_t* column = counts + row * tiling.tiles * tiling.bins + bin;
+  counts += row * tiling.tiles_in_row * bins + bin;
 
   uint32_t sum = 0;
-#pragma unroll 8
-  for (uint32_t tile = begin; tile < end; ++tile) sum += column[tile * tiling.bins];
-  run_sums[warp][lane] = sum;
+#pragma unroll kBatch
+  for (uint32_t tile = begin; tile < end; ++tile) sum += counts[tile * bins];
+  const uint32_t through = warp_inclusive_sum<kColumns>(sum), warp = threadIdx.x / kWarp;
+  if (threadIdx.x % kWarp >= kWarp - kColumns) warp_sums[warp][column] = through;
   __syncthreads();
-  uint32_t before = 0;
-  for (unsigned earlier = 0; earlier < warp; ++earlier) before += run_sums[earlier][lane];
-  if (warp == warps - 1 && bin < tiling.bins - 1) sizes[row * (tiling.bins - 1) + bin] = before + sum;
+  uint32_t before = through - sum;
+  for (uint32_t earlier = 0; earlier < warp; ++earlier) before += warp_sums[earlier][column];
+  if (threadIdx.x >= blockDim.x - kColumns && bin < bins - 1) sizes[row * (bins - 1) + bin] = before + sum;
   for (uint32_t tile = begin; tile < end; tile += kBatch) {
     uint32_t batch[kBatch];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) batch[i] = tile + i < end ? column[(tile + i) * tiling.bins] : 0;
+    for (int i = 0; i < kBatch; ++i) batch[i] = tile + i < end ? counts[(tile + i) * bins] : 0;
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (tile + i < end) column[(tile + i) * tiling.bins] = before;
-      before += batch[i];
+    for (int i = 0; i < kBatch; before += batch[i++]) {
+      if (tile + i < end) counts[(tile + i) * bins] = before;
     }
   }
 }
 
-// The lanes of `among` whose group is this lane's.
-__device__ unsigned lanes_of_group(uint32_t group, int group_bits, unsigned among) {
-  constexpr int kMaxBits = std::bit_width(uint64_t{GroupBy::kMaxCountedGroups});
-#pragma unroll
-  for (int bit = 0; bit < kMaxBits; ++bit) {
-    if (bit >= group_bits) break;
-    const bool is_set = group >> bit & 1;
-    const unsigned set = __ballot_sync(kAllLanes, is_set);
-    among &= is_set ? set : ~set;
+// The shared memory of `place_ids`. Counters are 16 bits wide, and are summed two bins to a word.
+struct TileMemory {
+  uint32_t* offsets;   // [2 * pairs]: from a place in the sorted tile to one in its row
+  uint32_t* counters;  // [warps, pairs]
+  uint32_t* sorted;    // [length]: a bin above a position in the tile
+  uint32_t pairs;
+
+  __device__ TileMemory(uint32_t* words, uint32_t bins) : pairs((bins + 1) / 2) {
+    offsets = words;
+    counters = offsets + 2 * pairs;
+    sorted = counters + blockDim.x / kWarp * pairs;
   }
-  return among;
+
+  static int64_t bytes(int64_t bins, int64_t warps, int64_t length) {
+    return 4 * ((2 + warps) * ceil_div(bins, 2) + length);
+  }
+};
+
+// Counts one more id in this lane's bin, and returns how many the warp has counted there before it.
+__device__ uint32_t count_in_order(uint16_t* counters, uint32_t bin, uint32_t bins) {
+  static_assert(GroupBy::kMaxCountedGroups < 1 << 14);
+  unsigned peers = lanes_with_same_digit<6>(bin);
+  if (bins > 1 << 6) peers &= lanes_with_same_digit<4>(bin >> 6);
+  if (bins > 1 << 10) peers &= lanes_with_same_digit<4>(bin >> 10);
+  const unsigned lane = threadIdx.x % kWarp;
+  const uint32_t rank = counters[bin] + __popc(peers & ((1u << lane) - 1));
+  __syncwarp();
+  if (peers >> lane == 1) counters[bin] = rank + 1;
+  __syncwarp();
+  return rank;
 }
 
-// `in_earlier_tiles` is null for rows of one tile, whose sizes are written here instead of read.
-template <class Id>
-__global__ void __launch_bounds__(kMaxThreads)
-    place_ids(GroupReader<Id> groups, Tiling tiling, const uint32_t* in_earlier_tiles, int32_t* order,
-              int32_t* inverse, int32_t* sizes) {
-  extern __shared__ uint32_t counters[];  // [warps, bins]
-  const uint32_t bins = tiling.bins, all_counters = blockDim.x / kWarp * bins, lane = threadIdx.x % kWarp;
-  const int64_t row = tiling.row(), row_offset = row * tiling.n;
-  const Span span = span_of_warp(tiling);
-  uint32_t* next_place = counters + threadIdx.x / kWarp * bins;
-  for (uint32_t bin = lane; bin < bins; bin += kWarp) next_place[bin] = 0;
-  __syncwarp();
-  count_span(groups, row_offset, span, next_place);
-
-  sizes += row * (bins - 1);
-  uint32_t in_earlier_bins = 0;
-  for (uint32_t first = 0; first < bins; first += blockDim.x) {
-    const uint32_t bin = first + threadIdx.x;
-    uint32_t size = 0, place = 0;
+// Turns each counter into the place in the sorted tile of the first id that it counted, and fills `offsets`.
+// `in_earlier_tiles` is null for whole rows, whose sizes are written here instead of read.
+__device__ void sum_counters(const TileMemory& memory, const Tiling& tiling, uint32_t bins,
+                             const uint32_t* in_earlier_tiles, int32_t* sizes) {
+  const uint32_t warps = blockDim.x / kWarp;
+  uint32_t tile_start = 0, row_start = 0;
+  for (uint32_t first = 0; first < memory.pairs; first += blockDim.x) {
+    const uint32_t pair = first + threadIdx.x, bin = 2 * pair;
+    uint32_t row_sizes[2] = {}, earlier[2] = {};
+    BlockSum in_row{};
     if (in_earlier_tiles) {
-      if (bin < bins - 1) size = sizes[bin];
-      if (bin < bins) place = in_earlier_tiles[int64_t{blockIdx.x} * bins + bin];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (bin + i < bins - 1) row_sizes[i] = sizes[bin + i];
+        if (bin + i < bins) earlier[i] = in_earlier_tiles[bin + i];
+      }
+      in_row = block_sum(row_sizes[0] + row_sizes[1]);
     }
     __syncthreads();
-    if (!in_earlier_tiles && bin < bins - 1) {
-      for (uint32_t i = bin; i < all_counters; i += bins) size += counters[i];
-      sizes[bin] = size;
+    uint32_t totals = 0;
+    if (pair < memory.pairs) {
+#pragma unroll 4
+      for (uint32_t warp = 0; warp < warps; ++warp) totals += memory.counters[warp * memory.pairs + pair];
     }
-    const BlockSum sum = block_sum(size);
-    place += in_earlier_bins + sum.before;
-    in_earlier_bins += sum.total;
-    if (bin < bins) {
-      for (uint32_t i = bin; i < all_counters; i += bins) {
-        const uint32_t count = counters[i];
-        counters[i] = place;
-        place += count;
+    const uint32_t tile_sizes[2] = {totals & 0xffff, totals >> 16};
+    const BlockSum in_tile = block_sum(tile_sizes[0] + tile_sizes[1]);
+    if (pair < memory.pairs) {
+      const uint32_t starts[2] = {tile_start + in_tile.before, tile_start + in_tile.before + tile_sizes[0]};
+      uint32_t places = starts[0] | starts[1] << 16;
+#pragma unroll 4
+      for (uint32_t warp = 0; warp < warps; ++warp) {
+        uint32_t& counter = memory.counters[warp * memory.pairs + pair];
+        const uint32_t counts = counter;
+        counter = places;
+        places += counts;
+      }
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const uint32_t row = tiling.row_bins.quotient(bin + i);
+        if (in_earlier_tiles) {
+          memory.offsets[bin + i] = row_start + in_row.before + i * row_sizes[0] + earlier[i] - starts[i];
+        } else {
+          memory.offsets[bin + i] = -row * tiling.n.value();
+          const bool has_size = bin + i < bins && bin + i + 1 < (row + 1) * tiling.row_bins.value();
+          if (has_size) sizes[bin + i - row] = tile_sizes[i];
+        }
       }
     }
+    tile_start += in_tile.total;
+    row_start += in_row.total;
+    __syncthreads();
   }
-  __syncthreads();
+}
 
-  const int group_bits = 32 - __clz(bins - 1);
-  for_each_id(groups, row_offset, span.begin, span.end, [&](uint32_t position, uint32_t group) {
-    const bool is_real = position < span.end;
-    const unsigned peers = lanes_of_group(group, group_bits, __ballot_sync(kAllLanes, is_real));
-    const uint32_t place = next_place[group] + __popc(peers & ((1u << lane) - 1));
-    __syncwarp();
-    if (peers >> lane == 1) next_place[group] = place + 1;
-    __syncwarp();
-    if (is_real) {
-      order[row_offset + place] = position;
-      inverse[row_offset + position] = place;
+template <class Id>
+__global__ void __launch_bounds__(kMaxThreads)
+    place_ids(GroupReader<Id> groups, Tiling tiling, int items, const uint32_t* counts, int32_t* order,
+              int32_t* inverse, int32_t* sizes) {
+  extern __shared__ uint32_t shared_words[];
+  const Tile tile(tiling, blockIdx.x);
+  const TileMemory memory(shared_words, tile.bins);
+  const uint32_t lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, first = warp * items * kWarp + lane;
+  const uint32_t n = tiling.n.value(), row_bins = tiling.row_bins.value();
+  const int64_t row_offset = tile.first_row * n;
+  const auto for_each_item = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kMaxItems; ++i) {
+      if (i > 0 && i % kItemStep == 0 && i >= items) break;
+      visit(i, first + i * kWarp);
+    }
+  };
+
+  // Positions past the tile join its last bin, which leaves them last and in no size.
+  uint32_t ranked[kMaxItems];  // a bin, and then below it the rank among the warp's ids of that bin
+  groups.skip(row_offset + tile.begin);
+#pragma unroll
+  for (int i = 0; i < kMaxItems; ++i)
+    ranked[i] = groups.before(first + i * kWarp, i < items ? tile.length : 0);
+  uint32_t* own_pairs = memory.counters + warp * memory.pairs;
+  for (uint32_t pair = lane; pair < memory.pairs; pair += kWarp) own_pairs[pair] = 0;
+  __syncwarp();
+  uint16_t* counters = reinterpret_cast<uint16_t*>(own_pairs);
+  for_each_item([&](int i, uint32_t position) {
+    const uint32_t bin = min(tiling.n.quotient(position) * row_bins + ranked[i], tile.bins - 1);
+    ranked[i] = bin << 16 | count_in_order(counters, bin, tile.bins);
+  });
+
+  sum_counters(memory, tiling, tile.bins, counts ? counts + int64_t{blockIdx.x} * tile.bins : nullptr,
+               sizes + tile.first_row * (row_bins - 1));
+
+  inverse += row_offset + tile.begin;
+  for_each_item([&](int i, uint32_t position) {
+    const uint32_t bin = ranked[i] >> 16, place = counters[bin] + (ranked[i] & 0xffff);
+    const uint32_t in_row = place + memory.offsets[bin];
+    if (position < tile.length) {
+      memory.sorted[place] = bin << 16 | position;
+      inverse[position] = in_row;
     }
   });
+  __syncthreads();
+  order += row_offset;
+#pragma unroll kItemStep
+  for (uint32_t place = threadIdx.x; place < tile.length; place += blockDim.x) {
+    const uint32_t entry = memory.sorted[place], row_start = tiling.n.quotient(place) * n;
+    order[row_start + place + memory.offsets[entry >> 16]] = tile.begin + (entry & 0xffff) - row_start;
+  }
 }
 
-Tiling choose_tiling(const GroupBy& p) {
-  const int64_t bins = p.groups + 1, max_tiles = GroupBy::max_tiles(p.n, p.groups);
-  const int64_t to_fill_gpu = kBlocksPerMultiprocessor * multiprocessors() / p.rows;
-  const int64_t to_stay_cached = ceil_div(p.n, std::max(kMaxOneLaunchRow, kTileIdsPerGroup * bins));
-  const int64_t wanted = std::min(std::max(to_fill_gpu, to_stay_cached), max_tiles);
-  const bool one_block = take_path("group_by.one_block", p.n <= kMaxOneLaunchRow || wanted == 1);
-  const int64_t length =
-      round_up(ceil_div(p.n, one_block ? 1 : std::min(std::max<int64_t>(wanted, 2), max_tiles)), kWarp);
-  return {uint32_t(p.n), uint32_t(bins), uint32_t(ceil_div(p.n, length)), uint32_t(length)};
+// The most warps whose counters and ids fit in shared memory.
+int64_t most_warps(int64_t bins) {
+  const int64_t fixed = TileMemory::bytes(bins, 0, 0),
+                each = TileMemory::bytes(bins, 1, kMaxWarpTile) - fixed;
+  return std::min<int64_t>((max_shared_bytes() - kStaticSharedBytes - fixed) / each, kMaxThreads / kWarp);
 }
 
-// Few tiles want all the warps they can use. Many want fewer, each with less work on counters for its ids.
-int choose_warps(const Tiling& tiling, int64_t blocks) {
-  const bool fills_gpu = blocks > kBlocksPerMultiprocessor * multiprocessors();
-  const int64_t ids_per_warp =
-      fills_gpu ? std::max<int64_t>(2 * tiling.bins, 4 * kBatch * kWarp) : kBatch * kWarp;
-  const int64_t for_ids = ceil_div(tiling.tile_length, ids_per_warp),
-                for_bins = ceil_div(tiling.bins, 8 * kWarp);
-  const int64_t that_fit = (max_shared_bytes() - kStaticSharedBytes) / (4 * tiling.bins);
-  return std::min<int64_t>({std::max(for_ids, fills_gpu ? 1 : for_bins), that_fit, kMaxThreads / kWarp});
+Tiling choose_tiling(const GroupBy& p, int64_t blocks_to_fill_gpu) {
+  const int64_t row_bins = p.groups + 1, shortest = GroupBy::min_tile(p.groups);
+  const int64_t longest = std::min<int64_t>(kMaxTile, most_warps(row_bins) * kMaxWarpTile);
+  const auto tiling = [&](int64_t rows_in_tile, int64_t length) {
+    return Tiling{p.rows,
+                  Divisor<uint32_t>(p.n),
+                  Divisor<uint32_t>(row_bins),
+                  uint32_t(ceil_div(p.n, length)),
+                  uint32_t(rows_in_tile),
+                  uint32_t(length)};
+  };
+  // A block of one warp, since more would each need counters for all of its rows.
+  const int64_t rows_in_tile =
+      std::min({kMaxWarpTile / p.n, kMaxSharedRowBins / row_bins, p.rows / blocks_to_fill_gpu});
+  if (take_path("group_by.shared_tile", rows_in_tile > 1)) return tiling(rows_in_tile, rows_in_tile * p.n);
+  if (take_path("group_by.one_tile", p.n <= longest) || p.n <= shortest) return tiling(1, p.n);
+  take_path("group_by.tiles");
+  const int64_t tiles = std::max({ceil_div(p.n, longest), blocks_to_fill_gpu / p.rows, int64_t{2}});
+  return tiling(1, std::max(round_up(ceil_div(p.n, tiles), kMaxWarpTile), shortest));
 }
 
 }  // namespace
 
 void group_by_counting(const GroupBy& p, Stream stream) {
-  const Tiling tiling = choose_tiling(p);
-  const int64_t blocks = p.rows * tiling.tiles, counter_bytes = 4 * tiling.bins;
+  const int64_t blocks_to_fill_gpu = kBlocksPerMultiprocessor * multiprocessors();
+  const Tiling tiling = choose_tiling(p, blocks_to_fill_gpu);
+  const int64_t tiles = tiling.tiles(), bins = tiling.bins();
+  // Few tiles want all the warps they can use. Many want fewer, which have fewer counters to sum.
+  const int wanted_items = tiles > blocks_to_fill_gpu ? kMaxItems : kItemStep;
+  const int64_t for_bins = tiles > blocks_to_fill_gpu ? 1 : ceil_div(bins, kMaxWarpTile / 2);
+  const int warps =
+      std::min(std::max(ceil_div(tiling.length, wanted_items * kWarp), for_bins), most_warps(bins));
+  const int items = round_up(ceil_div(tiling.length, warps * kWarp), kItemStep);
   with_word(p.ids.bytes, [&]<class Id>(Id) {
     const GroupReader<Id> groups(p);
     uint32_t* counts = nullptr;
-    if (tiling.tiles > 1) {
-      take_path("group_by.tiles");
-      counts = Workspace(p.scratch).take<uint32_t>(blocks * tiling.bins);
-      launch(count_tiles<Id>, {blocks, kCountThreads, counter_bytes}, stream, groups, tiling, counts);
-      const int threads = std::min<int>(ceil_div(tiling.tiles, kBatch) * kWarp, kMaxThreads);
-      launch(sum_over_tiles, {p.rows * ceil_div(tiling.bins, kWarp), threads}, stream, tiling, counts,
-             p.sizes);
+    if (tiling.tiles_in_row > 1) {
+      counts = Workspace(p.scratch).take<uint32_t>(tiles * bins);
+      launch(count_tiles<Id>, {tiles, kCountThreads, 4 * bins}, stream, groups, tiling, counts);
+      const int threads = std::min<int64_t>(
+          round_up(ceil_div(tiling.tiles_in_row, kItemStep) * kColumns, kWarp), kMaxThreads);
+      launch(sum_over_tiles, {p.rows * ceil_div(bins, kColumns), threads}, stream, tiling, counts, p.sizes);
     }
-    const int warps = choose_warps(tiling, blocks);
-    launch(place_ids<Id>, {blocks, warps * kWarp, warps * counter_bytes}, stream, groups, tiling, counts,
-           p.order, p.inverse, p.sizes);
+    launch(place_ids<Id>, {tiles, warps * kWarp, TileMemory::bytes(bins, warps, tiling.length)}, stream,
+           groups, tiling, items, counts, p.order, p.inverse, p.sizes);
   });
 }
 

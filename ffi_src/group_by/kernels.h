@@ -14,9 +14,12 @@ class GroupReader {
     limit_ = std::min(p.groups, int64_t{1} << std::min(value_bits, 31));
   }
 
-  GATHEROPS_HD uint32_t operator[](int64_t i) const {
-    const Id id = ids_[i];
-    return id < limit_ ? id : groups_;
+  GATHEROPS_HD void skip(int64_t count) { ids_ += count; }
+
+  // The group of id i. From `end` on nothing is read, and all is out of range.
+  GATHEROPS_HD uint32_t before(uint32_t i, uint32_t end) const {
+    const Id id = i < end ? ids_[i] : 0;
+    return (i < end) & (id < limit_) ? id : groups_;
   }
 
  private:

@@ -25,17 +25,14 @@ struct GroupBy {
   static constexpr int64_t kMaxCountedGroups = 4096;
   static int key_bytes(int64_t groups) { return groups <= UINT16_MAX ? 2 : 4; }
 
-  // The most tiles that a row is counted in. Each has a count for every group.
-  static int64_t max_tiles(int64_t n, int64_t groups) {
-    constexpr int64_t kMinTile = 2048, kMaxTiles = 2048;
-    return std::min(ceil_div(n, std::max(kMinTile, groups)), kMaxTiles);
-  }
+  // Rows are counted in tiles, each with a count for every group, and none shorter than this.
+  static int64_t min_tile(int64_t groups) { return std::max<int64_t>(1024, round_up(groups, 512)); }
 
   static int64_t scratch_bytes(int64_t n, int64_t groups) {
     if (groups > kMaxCountedGroups) {
       return round_up(n * key_bytes(groups), 16) + Sort::scratch_bytes(n, key_bytes(groups), true, true);
     }
-    const int64_t tiles = max_tiles(n, groups);
+    const int64_t tiles = ceil_div(n, min_tile(groups));
     return tiles > 1 ? round_up(4 * tiles * (groups + 1), 16) : 0;
   }
 };

@@ -9,8 +9,10 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr int kBinBits = 8;
 constexpr int kBins = 1 << kBinBits;
+constexpr int kSpareBin = kBins;  // takes the keys out of range, which is cheaper than a branch for each
 constexpr int kBinsPerLane = kBins / kWarp;
-constexpr int kStaticSharedBytes = 4096;  // at least what the kernel declares
+constexpr int kCrowdedRows = 32;          // for each multiprocessor
+constexpr int kStaticSharedBytes = 8192;  // at least what the kernel declares
 
 // The k-th smallest key lies in [low, high].
 template <class W>
@@ -24,14 +26,11 @@ struct Crossing {
   uint32_t bin, before, count;
 };
 
+// A gap after every 32 bins spreads the regular strides of ordered input over the banks.
+GATHEROPS_HD constexpr uint32_t spread(uint32_t bin) { return bin + bin / kWarp; }
+
 __device__ int bit_width(uint32_t value) { return 32 - __clz(value); }
 __device__ int bit_width(uint64_t value) { return 64 - __clzll(value); }
-
-__device__ uint32_t warp_min(uint32_t value) { return __reduce_min_sync(kAllLanes, value); }
-__device__ uint64_t warp_min(uint64_t value) {
-  const uint32_t high = warp_min(uint32_t(value >> 32));
-  return uint64_t{high} << 32 | warp_min(value >> 32 == high ? uint32_t(value) : ~0u);
-}
 
 template <class W>
 __device__ Range<W> warp_hull(Range<W> range) {
@@ -51,11 +50,12 @@ __device__ Range<W> initial_range(W least, uint32_t k, W worst) {
 
 // Run by one warp, which leaves the histogram zeroed.
 __device__ void find_crossing(uint32_t* histogram, uint32_t needed, Crossing& crossing) {
+  uint32_t* bins = histogram + spread(threadIdx.x * kBinsPerLane);
   uint32_t counts[kBinsPerLane], sum = 0;
 #pragma unroll
   for (int i = 0; i < kBinsPerLane; ++i) {
-    sum += counts[i] = histogram[threadIdx.x * kBinsPerLane + i];
-    histogram[threadIdx.x * kBinsPerLane + i] = 0;
+    sum += counts[i] = bins[i];
+    bins[i] = 0;
   }
   const uint32_t through = warp_inclusive_sum(sum);
   Crossing found{0, through, 0};
@@ -81,7 +81,8 @@ __device__ Cut<W> find_cut(const W (&keys)[kCount], bool has_keys, Range<W> rang
     if (has_keys) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        if (keys[i] - low < span) atomicAdd(&histogram[(keys[i] - low) >> shift], 1);
+        const uint32_t bin = keys[i] - low < span ? (keys[i] - low) >> shift : kSpareBin;
+        atomicAdd(&histogram[spread(bin)], 1);
       }
     }
     __syncthreads();
@@ -98,20 +99,22 @@ __device__ Cut<W> find_cut(const W (&keys)[kCount], bool has_keys, Range<W> rang
   return {high, needed};
 }
 
-// Thread j counts the picks that come before pick j. Picks are in input order, which settles ties.
+// Thread j counts the picks that come before pick j.
 template <class Key>
 __device__ void write_ranked(const Row<Key>& row, const int32_t* picks, int k, const KeyCodec<Key>& codec,
                              Key* values, int32_t* indices) {
-  __shared__ Word<Key> keys[kMaxRankedK];
+  // A key above its place among the picks, which are in input order.
+  using Entry = std::conditional_t<sizeof(Key) == 8, unsigned __int128, uint64_t>;
+  __shared__ alignas(16) Entry entries[kMaxRankedK];
   const int mine = threadIdx.x;
   const Key bits = mine < k ? row.data[picks[mine]] : 0;
-  const Word<Key> key = codec.encode(bits);
-  if (mine < k) keys[mine] = key;
+  const Entry entry = Entry{codec.encode(bits)} << 32 | mine;
+  if (mine < k) entries[mine] = entry;
   __syncthreads();
   if (mine >= k) return;
   int rank = 0;
 #pragma unroll 8
-  for (int other = 0; other < k; ++other) rank += other < mine ? keys[other] <= key : keys[other] < key;
+  for (int other = 0; other < k; ++other) rank += entries[other] < entry;
   values[rank] = bits;
   indices[rank] = picks[mine];
 }
@@ -121,8 +124,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     block_select(const __grid_constant__ Levels levels, Order<Key> order, uint32_t k, Selected out) {
   using W = Word<Key>;
   extern __shared__ int32_t picks[];  // [k]: positions in the level last selected from, ascending
-  __shared__ alignas(16) uint32_t histogram[kBins];
-  for (int bin = threadIdx.x; bin < kBins; bin += blockDim.x) histogram[bin] = 0;
+  __shared__ uint32_t histogram[spread(kSpareBin) + 1];
+  for (int bin = threadIdx.x; bin <= spread(kSpareBin); bin += blockDim.x) histogram[bin] = 0;
 
   Range<W> range;
   for (int level = levels.count - 1; level >= 0; --level) {
@@ -151,7 +154,7 @@ __global__ void __launch_bounds__(kMaxThreads)
     const Marks marks = has_keys ? Marks(keys, cut.threshold, first[0]) : Marks();
     const Tally earlier = Tally().plus_packed(block_sum(marks.tally().packed()).before);
     marks.for_each_selected(earlier, cut.ties, [&](uint32_t place, int i) {
-      picks[place] = (i < kPiece ? first[0] : first[kPieces - 1]) + i % kPiece;
+      picks[place] = (i < kPiece ? first[0] : first[kPieces - 1] - kPiece * (kPieces - 1)) + i;
     });
     __syncthreads();
   }
@@ -167,6 +170,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
+constexpr int most_pieces(int key_bytes) { return block_capacity(key_bytes) / (kMaxThreads * kPiece); }
+
 int64_t most_keys(const TopK& p, const Levels& levels) {
   int64_t keys = levels.apex().slots(p.type.bytes);
   for (int i = 0; i + 1 < levels.count; ++i) keys = std::max(keys, p.k << levels.level[i].chunk_shift);
@@ -181,11 +186,13 @@ bool fits_block(const TopK& p, const Levels& levels) {
 }
 
 void select_in_blocks(const TopK& p, const Levels& levels, const Selected& out, Stream stream) {
-  const int64_t pieces = ceil_div(most_keys(p, levels), kPiece), per_thread = ceil_div(pieces, kMaxThreads);
+  const int64_t pieces = ceil_div(most_keys(p, levels), kPiece);
+  // With many rows, fewer warps have less to do besides their keys. But `initial_range` wants k threads.
+  const bool is_crowded = pieces > kWarp && p.k <= kWarp / 2 && p.rows > kCrowdedRows * multiprocessors();
+  const int per_thread = pieces > kMaxThreads || is_crowded ? most_pieces(p.type.bytes) : 1;
   const int threads = round_up(std::max(ceil_div(pieces, per_thread), out.ranked ? p.k : 0), kWarp);
   with_word(p.type.bytes, [&]<class Key>(Key) {
-    constexpr int kMostPieces = block_capacity(sizeof(Key)) / (kMaxThreads * kPiece);
-    launch(per_thread == 1 ? block_select<Key, 1> : block_select<Key, kMostPieces>,
+    launch(per_thread == 1 ? block_select<Key, 1> : block_select<Key, most_pieces(sizeof(Key))>,
            {p.rows, threads, 4 * p.k}, stream, levels, Order<Key>(p), uint32_t(p.k), out);
   });
 }

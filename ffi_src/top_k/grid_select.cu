@@ -9,16 +9,46 @@ namespace {
 constexpr int kThreads = kGridTile / kPiece;
 constexpr int kBlocksPerMultiprocessor = 4;
 
-// Starts as zeros.
+// The digits of the k-th best key that are known so far.
+struct Prefix {
+  uint64_t bits;   // in their places
+  uint32_t below;  // keys whose digits there are smaller
+  bool is_final;   // exactly k keys are at most `bits`, so no more digits are needed; `below` is then zero
+};
+
+// One row's search, which starts as zeros. Pass i counts digit i of the keys that match `known[i]`.
 template <class Key>
 struct alignas(16) Search {
-  static constexpr int kDigitBits = grid_digit_bits(sizeof(Key));
-  static constexpr int kBins = 1 << kDigitBits;
+  static constexpr int kDigitBits = grid_digit_bits(sizeof(Key)), kBins = 1 << kDigitBits;
+  static constexpr int kPasses = grid_passes(sizeof(Key));
 
-  uint32_t histogram[kBins];
-  uint64_t prefix;    // the digits found so far, in place
-  uint32_t below;     // keys whose digits so far are smaller
-  uint32_t arrivals;  // blocks that have added to the histogram in this pass
+  uint32_t histograms[kPasses][kBins];
+  Prefix known[kPasses + 1];
+
+  __device__ static int shift(int pass) { return max(int(8 * sizeof(Key)) - (pass + 1) * kDigitBits, 0); }
+
+  // Works out `known[pass]` from the pass before. Every block does, since none can wait for another.
+  __device__ Prefix advance(int pass, uint32_t k, bool record) {
+    constexpr int kBinsPerThread = kBins / kThreads;
+    __shared__ Prefix next;
+    if (pass == 0) return {};
+    const Prefix last = known[pass - 1];
+    const int first_bin = threadIdx.x * kBinsPerThread;
+    uint32_t counts[kBinsPerThread], sum = 0;
+#pragma unroll
+    for (int i = 0; i < kBinsPerThread; ++i) sum += counts[i] = histograms[pass - 1][first_bin + i];
+    uint32_t below = last.below + block_sum(sum).before;
+    if (last.is_final && threadIdx.x == 0) next = last;  // nothing was counted, so no bin answers
+#pragma unroll
+    for (int i = 0; i < kBinsPerThread; below += counts[i++]) {
+      if (below >= k || below + counts[i] < k) continue;
+      const uint64_t unit = uint64_t{1} << shift(pass - 1), bits = last.bits | (first_bin + i) * unit;
+      next = below + counts[i] == k ? Prefix{bits | (unit - 1), 0, true} : Prefix{bits, below, false};
+    }
+    __syncthreads();
+    if (record && threadIdx.x == 0) known[pass] = next;
+    return next;
+  }
 };
 
 // Each block of a row takes one span of adjacent tiles.
@@ -50,49 +80,28 @@ struct Candidates {
   }
 };
 
-// Finds bits [shift, shift + width) of the k-th best key. The row's last block to arrive reads the sum of
-// all histograms, and leaves it zeroed. Padding is counted, but no key is worse, so it changes nothing.
+// Padding, and where the last digit is short some keys that do not match, are counted too. All of those come
+// after the k-th best, so they change nothing.
 template <class Key>
 __global__ void __launch_bounds__(kThreads)
-    find_digit(Candidates<Key> candidates, Search<Key>* searches, int shift, int width) {
+    count_digits(Candidates<Key> candidates, Search<Key>* searches, int pass) {
   using W = Word<Key>;
-  constexpr int kBins = Search<Key>::kBins, kBinsPerThread = kBins / kThreads;
-  __shared__ uint32_t histogram[kBins];
+  constexpr int kBins = Search<Key>::kBins;
+  __shared__ uint32_t histogram[kBins + 1];  // the last bin takes keys that do not match, without a branch
+  for (int bin = threadIdx.x; bin <= kBins; bin += kThreads) histogram[bin] = 0;
   Search<Key>& search = searches[candidates.row_index()];
-  const W prefix = search.prefix;
-  const uint32_t below = search.below;
-  for (int bin = threadIdx.x; bin < kBins; bin += kThreads) histogram[bin] = 0;
+  const Prefix known = search.advance(pass, candidates.k, candidates.span() == 0);
+  if (known.is_final) return;
+  const W prefix = known.bits;
+  const int shift = search.shift(pass);
   __syncthreads();
   candidates.for_each_piece([&](const W(&keys)[kPiece], uint32_t) {
 #pragma unroll
-    for (int i = 0; i < kPiece; ++i) {
-      const W digit = (keys[i] ^ prefix) >> shift;
-      if (digit < 1u << width) atomicAdd(&histogram[digit], 1);
-    }
+    for (int i = 0; i < kPiece; ++i) atomicAdd(&histogram[min((keys[i] ^ prefix) >> shift, W{kBins})], 1);
   });
   __syncthreads();
   for (int bin = threadIdx.x; bin < kBins; bin += kThreads) {
-    if (histogram[bin] != 0) atomicAdd(&search.histogram[bin], histogram[bin]);
-  }
-  __threadfence();
-  __syncthreads();
-  const uint32_t last = candidates.spans - 1;
-  if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(&search.arrivals, last) == last)) return;
-  __threadfence();
-
-  uint32_t* bins = search.histogram + threadIdx.x * kBinsPerThread;
-  uint32_t counts[kBinsPerThread], sum = 0;
-#pragma unroll
-  for (int i = 0; i < kBinsPerThread; ++i) sum += counts[i] = __ldcg(bins + i);
-  uint32_t before = below + block_sum(sum).before;
-#pragma unroll
-  for (int i = 0; i < kBinsPerThread; ++i) {
-    bins[i] = 0;
-    if (before < candidates.k && before + counts[i] >= candidates.k) {
-      search.prefix = prefix | W(threadIdx.x * kBinsPerThread + i) << shift;
-      search.below = before;
-    }
-    before += counts[i];
+    if (histogram[bin] != 0) atomicAdd(&search.histograms[pass][bin], histogram[bin]);
   }
 }
 
@@ -104,8 +113,9 @@ __device__ Tally block_total(Tally tally) {
 
 template <class Key>
 __global__ void __launch_bounds__(kThreads)
-    tally_spans(Candidates<Key> candidates, const Search<Key>* searches, Tally* tallies) {
-  const Word<Key> threshold = searches[candidates.row_index()].prefix;
+    tally_spans(Candidates<Key> candidates, Search<Key>* searches, Tally* tallies) {
+  Search<Key>& search = searches[candidates.row_index()];
+  const Word<Key> threshold = search.advance(search.kPasses, candidates.k, candidates.span() == 0).bits;
   Tally tally;
   candidates.for_each_piece([&](const Word<Key>(&keys)[kPiece], uint32_t first) {
     tally = tally.plus_packed(Marks(keys, threshold, first).tally().packed());
@@ -121,7 +131,8 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ uint32_t picks[kGridTile];
   const int64_t row_index = candidates.row_index(), offset = row_index * candidates.k;
   const Row<Key> row(candidates.level, row_index);
-  const Cut<Word<Key>> cut{Word<Key>(searches[row_index].prefix), candidates.k - searches[row_index].below};
+  const Prefix kth = searches[row_index].known[Search<Key>::kPasses];
+  const Cut<Word<Key>> cut{Word<Key>(kth.bits), candidates.k - kth.below};
   Tally earlier;
   for (uint32_t span = threadIdx.x; span < candidates.span(); span += kThreads) {
     const Tally tally = tallies[row_index * candidates.spans + span];
@@ -160,10 +171,8 @@ void select_in_grid(const TopK& p, const Level& level, const int32_t* chunks, co
     Search<Key>* searches = scratch.take<Search<Key>>(p.rows);
     Tally* tallies = scratch.take<Tally>(grid.blocks);
     check(cudaMemsetAsync(searches, 0, p.rows * sizeof(Search<Key>), stream));
-    for (int bits_left = 8 * sizeof(Key); bits_left > 0;) {
-      const int width = std::min(bits_left, Search<Key>::kDigitBits);
-      bits_left -= width;
-      launch(find_digit<Key>, grid, stream, candidates, searches, bits_left, width);
+    for (int pass = 0; pass < Search<Key>::kPasses; ++pass) {
+      launch(count_digits<Key>, grid, stream, candidates, searches, pass);
     }
     launch(tally_spans<Key>, grid, stream, candidates, searches, tallies);
     launch(write_selected<Key>, grid, stream, candidates, searches, tallies, out);

@@ -32,6 +32,7 @@ struct Selected {
   bool ranked;       // best first; otherwise in input order
 };
 
+constexpr int kMaxWarpRow = 32 * kPiece;
 constexpr int kMaxRankedK = 256;
 
 // The whole top-k, for n <= kMaxWarpRow.

@@ -10,9 +10,11 @@ namespace {
 using namespace selection;
 
 constexpr int kThreads = 256;
-constexpr int kMaxQuickWarpK = 16;  // the merge is serial in k, which only many rows can hide
+constexpr int kMaxWarpK = 64;
+constexpr int kMaxWarpKMostKept = 16;
+constexpr int kMaxWarpKFewRows = 8;
 constexpr int kFewRowsPerMultiprocessor = 8;
-constexpr int64_t kFewKeys = 8192;  // on one multiprocessor: quicker to select from than to launch again
+constexpr int64_t kFewKeys = 12288;  // on one multiprocessor: quicker to select from than to launch again
 constexpr int64_t kFewComparisons = 1 << 17;  // likewise, for ranking
 
 template <class Key>
@@ -30,6 +32,16 @@ __global__ void look_up_positions(const int32_t* positions, Divisor<uint64_t> k,
                                   int32_t* indices) {
   const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (i < count) indices[i] = positions[k.quotient(i) * k.value() + indices[i]];
+}
+
+int64_t rows_per_multiprocessor(const TopK& p) { return ceil_div(p.rows, multiprocessors()); }
+
+// The merge takes k steps, one after the other. Only many rows hide that, and a sort soon overtakes it.
+bool suits_warps(const TopK& p) {
+  const bool has_few_rows = rows_per_multiprocessor(p) <= kFewRowsPerMultiprocessor;
+  return p.n <= kMaxWarpRow && p.k <= (has_few_rows           ? kMaxWarpKFewRows
+                                       : keeps_most(p.n, p.k) ? kMaxWarpKMostKept
+                                                              : kMaxWarpK);
 }
 
 Selected take_pairs(const TopK& p, int64_t per_row, Workspace& scratch) {
@@ -66,42 +78,48 @@ Levels build(const TopK& p, const Pyramid& pyramid, Workspace& scratch, Stream s
 }
 
 void select_through_grid(const TopK& p, const Selected& out, Workspace scratch, Stream stream) {
-  const Pyramid pyramid = pyramid_for_grid(p.n, p.k, p.type.bytes);
+  const Pyramid pyramid = pyramid_for_grid(p.n, p.k);
   if (!take_path("top_k.grid_pyramid", pyramid.levels > 1)) {
     take_path("top_k.grid");
     return select_in_grid(p, {p.x, p.n}, nullptr, out, scratch, stream);
   }
-  const Levels levels = build(p, pyramid, scratch, stream), apex{{levels.apex()}, 1};
   const Selected chunks{nullptr, scratch.take<int32_t>(p.rows * p.k), false};
+  Workspace after_apex = scratch;
+  const Levels levels = build(p, pyramid, after_apex, stream), apex{{levels.apex()}, 1};
   if (fits_block(p, apex)) {
     select_in_blocks(p, apex, chunks, stream);
   } else {
-    select_in_grid(p, levels.apex(), nullptr, chunks, scratch, stream);
+    select_in_grid(p, levels.apex(), nullptr, chunks, after_apex, stream);
   }
   select_in_grid(p, levels.level[0], chunks.indices, out, scratch, stream);
 }
 
-void top_k_by_selection(const TopK& p, int64_t rows_per_multiprocessor, Stream stream) {
+void select_through_blocks(const TopK& p, const Selected& out, Workspace scratch, Stream stream) {
   const Pyramid pyramid = pyramid_for_block(p.n, p.k, p.type.bytes);
   const Levels input{{{p.x, p.n}}, 1};
-  const bool descends =
-      take_path("top_k.block_pyramid", pyramid.levels > 1 && rows_per_multiprocessor * p.n > kFewKeys);
-  // Rows that always fit a block get no scratch for the grid.
-  const bool must_use_block = with_skew(p.n) <= block_capacity(p.type.bytes);
-  const bool in_blocks = descends || take_path("top_k.block", fits_block(p, input)) || must_use_block;
-  const bool ranks_quickly = p.k <= kMaxRankedK && rows_per_multiprocessor * p.k * p.k <= kFewComparisons;
-  const bool ranked = in_blocks && (p.k <= kAlwaysRankedK || take_path("top_k.rank", ranks_quickly));
+  const bool is_little_work = rows_per_multiprocessor(p) * p.n <= kFewKeys;
+  if (pyramid.levels > 1 && (take_path("top_k.block_pyramid", !is_little_work) || !fits_block(p, input))) {
+    return select_in_blocks(p, build(p, pyramid, scratch, stream), out, stream);
+  }
+  take_path("top_k.block");
+  select_in_blocks(p, input, out, stream);
+}
 
-  Workspace after_result = p.scratch;
-  const Selected out = ranked ? Selected{p.values, p.indices, true} : take_pairs(p, p.k, after_result);
-  Workspace scratch = after_result;
-  if (in_blocks) {
-    select_in_blocks(p, descends ? build(p, pyramid, scratch, stream) : input, out, stream);
+void top_k_by_selection(const TopK& p, Stream stream) {
+  const bool ranks_quickly = p.k <= kMaxRankedK && rows_per_multiprocessor(p) * p.k * p.k <= kFewComparisons;
+  if (is_always_ranked(p.n, p.k) || take_path("top_k.rank", ranks_quickly)) {
+    return select_through_blocks(p, {p.values, p.indices, true}, p.scratch, stream);
+  }
+  Workspace scratch = p.scratch;
+  const Selected out = take_pairs(p, p.k, scratch);
+  if (suits_block(p.n, p.k, p.type.bytes)) {
+    select_through_blocks(p, out, scratch, stream);
+  } else if (const Levels input{{{p.x, p.n}}, 1}; take_path("top_k.block", fits_block(p, input))) {
+    select_in_blocks(p, input, out, stream);
   } else {
     select_through_grid(p, out, scratch, stream);
   }
-  if (ranked) return;
-  sort_rows(p, out.values, p.k, {p.values, p.indices}, after_result, stream);
+  sort_rows(p, out.values, p.k, {p.values, p.indices}, scratch, stream);
   const int64_t count = p.rows * p.k;
   launch(look_up_positions, {ceil_div(count, kThreads), kThreads}, stream, out.indices,
          Divisor<uint64_t>(p.k), count, p.indices);
@@ -110,11 +128,9 @@ void top_k_by_selection(const TopK& p, int64_t rows_per_multiprocessor, Stream s
 }  // namespace
 
 void run(const TopK& p, Stream stream) {
-  const int64_t rows_per_multiprocessor = ceil_div(p.rows, multiprocessors());
-  const int max_warp_k = rows_per_multiprocessor > kFewRowsPerMultiprocessor ? kMaxWarpK : kMaxQuickWarpK;
-  if (take_path("top_k.warp", p.n <= kMaxWarpRow && p.k <= max_warp_k)) return top_k_in_warps(p, stream);
+  if (take_path("top_k.warp", suits_warps(p))) return top_k_in_warps(p, stream);
   if (take_path("top_k.sort", keeps_most(p.n, p.k))) return top_k_by_sort(p, stream);
-  top_k_by_selection(p, rows_per_multiprocessor, stream);
+  top_k_by_selection(p, stream);
 }
 
 }  // namespace gatherops

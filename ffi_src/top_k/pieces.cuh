@@ -37,6 +37,11 @@ struct Piece {
   __device__ Key operator[](int i) const { return words[i / kPerWord] >> (i % kPerWord * 8 * sizeof(Key)); }
 };
 
+// A bit for each position from `first` on, which is clear for those that lie before the row.
+__device__ __forceinline__ uint32_t from_row_start(uint32_t first) {
+  return -first < kPiece ? ~0u << -first : ~0u;
+}
+
 // Positions are unsigned, and those before the start of a row wrap around, so that `< n` tests both ends.
 template <class Key>
 struct Row {
@@ -72,9 +77,12 @@ struct Row {
         reinterpret_cast<uint4*>(piece.words)[i] = __ldg(reinterpret_cast<const uint4*>(from) + i);
       }
     } else {
+      // One instruction turns several bits of a mask into predicates.
+      const uint32_t inside =
+          overlaps_piece(first) ? ((1u << min(n - first, kPiece)) - 1) & from_row_start(first) : 0;
 #pragma unroll
       for (int i = 0; i < kPiece; ++i) {
-        const Word<Key> bits = first + i < n ? __ldg(from + i) : padding;
+        const Word<Key> bits = inside & 1u << i ? __ldg(from + i) : padding;
         if (i % kPerWord == 0) piece.words[i / kPerWord] = 0;
         piece.words[i / kPerWord] |= bits << (i % kPerWord * 8 * sizeof(Key));
       }
@@ -103,11 +111,24 @@ __device__ __forceinline__ W smallest(const W (&keys)[kCount]) {
   return least;
 }
 
+__device__ __forceinline__ uint32_t warp_min(uint32_t value) { return __reduce_min_sync(kAllLanes, value); }
+__device__ __forceinline__ uint64_t warp_min(uint64_t value) {
+  const uint32_t high = warp_min(uint32_t(value >> 32));
+  return uint64_t{high} << 32 | warp_min(value >> 32 == high ? uint32_t(value) : ~0u);
+}
+
 // The minimum over each aligned group of `lanes` lanes, a power of two.
 template <class W>
 __device__ __forceinline__ W group_min(W value, int lanes) {
+  constexpr int kHalf = kWarp / 2;
+  if (lanes == kWarp) return warp_min(value);
+  if (lanes == kHalf) {
+    const bool is_upper = threadIdx.x & kHalf;
+    const W lower = warp_min(is_upper ? ~W{0} : value), upper = warp_min(is_upper ? value : ~W{0});
+    return is_upper ? upper : lower;
+  }
 #pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
+  for (int distance = 1; distance < kHalf / 2; distance *= 2) {
     if (distance < lanes) value = min(value, __shfl_xor_sync(kAllLanes, value, distance));
   }
   return value;
@@ -132,6 +153,15 @@ struct Tally {
   }
 };
 
+// 2 * bits + the carry of a + b. A comparison recorded this way takes the integer unit one instruction, not
+// three.
+__device__ __forceinline__ void append_carry(uint32_t& bits, uint32_t a, uint32_t b) {
+  asm("{ .reg .u32 sum; add.cc.u32 sum, %1, %2; addc.u32 %0, %0, %0; }" : "+r"(bits) : "r"(a), "r"(b));
+}
+__device__ __forceinline__ void append_carry(uint32_t& bits, uint64_t a, uint64_t b) {
+  asm("{ .reg .u64 sum; add.cc.u64 sum, %1, %2; addc.u32 %0, %0, %0; }" : "+r"(bits) : "l"(a), "l"(b));
+}
+
 // Which of a thread's keys, a bit for each, lie below a threshold and which on it.
 struct Marks {
   uint32_t below = 0, equal = 0;
@@ -142,12 +172,16 @@ struct Marks {
   // reached; before the row it would be, so it is unmarked.
   template <class W, int kCount>
   __device__ Marks(const W (&keys)[kCount], W threshold, uint32_t first) {
+    constexpr uint32_t kAll = ~0u >> (32 - kCount);
+    uint32_t at_least = 0, above = 0;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (keys[i] < threshold) below |= 1u << i;
-      if (keys[i] == threshold) equal |= 1u << i;
+    for (int i = kCount - 1; i >= 0; --i) {
+      append_carry(at_least, keys[i], -threshold);
+      append_carry(above, keys[i], ~threshold);
     }
-    if (-first < kPiece) equal &= ~0u << -first;
+    if (threshold == 0) at_least = kAll;
+    below = at_least ^ kAll;
+    equal = at_least & ~above & from_row_start(first);
   }
 
   __device__ Tally tally() const { return {uint32_t(__popc(below)), uint32_t(__popc(equal))}; }

@@ -16,10 +16,7 @@ constexpr int kPieceShift = 4;
 constexpr int kPiece = 1 << kPieceShift;
 constexpr int kMaxChunkShift = kPieceShift + 5;
 
-constexpr int kMaxWarpRow = 32 * kPiece;
-constexpr int kMaxWarpK = 64;
-constexpr int kAlwaysRankedK = 64;  // up to here a selecting block also sorts its result
-constexpr int kMinPyramidRow = 2048;
+constexpr int kMinPyramidRow = 4096;
 constexpr int kMinPyramidRatio = 2 * kPiece;  // n / k; below it, most of the row would be read twice
 constexpr int kMaxApex = 16384;               // a level this short needs none above it
 constexpr int kGatherBudget = 8192;           // chunks grow while k of them hold no more elements
@@ -34,7 +31,11 @@ constexpr int64_t block_capacity(int key_bytes) { return key_bytes == 8 ? 16384 
 constexpr int64_t with_skew(int64_t n) { return n + kPiece - 1; }
 
 // Whether selecting would save too little of a full sort.
-constexpr bool keeps_most(int64_t n, int64_t k) { return k > n / 2 || (n <= 1024 && k > n / 4); }
+constexpr bool keeps_most(int64_t n, int64_t k) { return k > n / 2; }
+
+// Whether a selecting block also sorts its result, however many rows there are. That takes k^2 comparisons
+// but no scratch.
+constexpr bool is_always_ranked(int64_t n, int64_t k) { return k <= (n < kMinPyramidRow ? 32 : 64); }
 
 // Level 0 is the input. Element i of each further level is the best of chunk i of the level below.
 struct Pyramid {
@@ -71,7 +72,7 @@ inline Pyramid pyramid_for_block(int64_t n, int64_t k, int key_bytes) {
   Pyramid pyramid(n);
   const bool pays =
       with_skew(n) > block_capacity(key_bytes) || (n >= kMinPyramidRow && n >= k * kMinPyramidRatio);
-  if (!block_can_descend(k, key_bytes) || !pays || n < k * kPiece) return pyramid;
+  if (!block_can_descend(k, key_bytes) || !pays) return pyramid;
   do {
     pyramid.add_level(k, kGatherBudget);
   } while (pyramid.apex() > std::max<int64_t>(kMaxApex, k * kPiece));
@@ -79,27 +80,38 @@ inline Pyramid pyramid_for_block(int64_t n, int64_t k, int key_bytes) {
 }
 
 // For a k too large for that: one level, if it pays.
-inline Pyramid pyramid_for_grid(int64_t n, int64_t k, int key_bytes) {
+inline Pyramid pyramid_for_grid(int64_t n, int64_t k) {
   Pyramid pyramid(n);
-  if (!block_can_descend(k, key_bytes) && n >= k * kMinPyramidRatio) pyramid.add_level(k, n);
+  if (n >= k * kMinPyramidRatio) pyramid.add_level(k, n);
   return pyramid;
 }
 
 GATHEROPS_HD constexpr int grid_digit_bits(int key_bytes) { return key_bytes <= 2 ? 8 : 11; }
 
-// A histogram, a little state, and two counts for each block.
+GATHEROPS_HD constexpr int grid_passes(int key_bytes) {
+  return ceil_div(8 * key_bytes, grid_digit_bits(key_bytes));
+}
+
+// A histogram and a little state for each pass, and two counts for each block.
 constexpr int64_t grid_select_bytes(int64_t n, int key_bytes) {
   const int64_t spans = std::min<int64_t>(ceil_div(with_skew(n), kGridTile), kMaxSpans);
-  return (4 << grid_digit_bits(key_bytes)) + 16 + round_up(8 * spans, 16);
+  return grid_passes(key_bytes) * ((4 << grid_digit_bits(key_bytes)) + 16) + 16 + round_up(8 * spans, 16);
+}
+
+// Whether one block for each row is sure to do, so that there is no scratch for the grid.
+constexpr bool suits_block(int64_t n, int64_t k, int key_bytes) {
+  return block_can_descend(k, key_bytes) || with_skew(n) <= block_capacity(key_bytes);
 }
 
 // What finding the best k of a row takes, by any method that may be tried.
 inline int64_t select_bytes(int64_t n, int64_t k, int key_bytes) {
-  const int64_t by_block = pyramid_for_block(n, k, key_bytes).bytes(key_bytes);
-  if (with_skew(n) <= block_capacity(key_bytes)) return by_block;
-  const Pyramid pyramid = pyramid_for_grid(n, k, key_bytes);
-  const int64_t chunk_list = pyramid.levels > 1 ? round_up(4 * k, 16) : 0;
-  return std::max(by_block, pyramid.bytes(key_bytes) + chunk_list + grid_select_bytes(n, key_bytes));
+  if (suits_block(n, k, key_bytes)) return pyramid_for_block(n, k, key_bytes).bytes(key_bytes);
+  const Pyramid pyramid = pyramid_for_grid(n, k);
+  const int64_t from_row = grid_select_bytes(n, key_bytes);
+  if (pyramid.levels == 1) return from_row;
+  const int64_t from_apex =
+      pyramid.apex() > block_capacity(key_bytes) ? grid_select_bytes(pyramid.apex(), key_bytes) : 0;
+  return round_up(4 * k, 16) + std::max(pyramid.bytes(key_bytes) + from_apex, from_row);
 }
 
 // Values and their positions.

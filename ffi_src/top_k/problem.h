@@ -21,8 +21,7 @@ struct TopK {
     using namespace selection;
     const auto sort_bytes = [&](int64_t count) { return Sort::scratch_bytes(count, key_bytes, true, true); };
     // The selection's own scratch is free again by the time its result is sorted.
-    const bool always_ranked = k <= kAlwaysRankedK && with_skew(n) <= block_capacity(key_bytes);
-    const int64_t unsorted = always_ranked ? 0 : pair_bytes(k, key_bytes);
+    const int64_t unsorted = is_always_ranked(n, k) ? 0 : pair_bytes(k, key_bytes);
     const int64_t by_selection = unsorted + std::max(select_bytes(n, k, key_bytes), sort_bytes(k));
     if (!keeps_most(n, k)) return by_selection;
     return std::max(by_selection, (k < n ? pair_bytes(n, key_bytes) : 0) + sort_bytes(n));
