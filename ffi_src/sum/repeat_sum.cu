@@ -53,7 +53,7 @@ template <class Share>
 __global__ void __launch_bounds__(kThreads, kTilesPerProcessor)
     sum_short_repeats(const __grid_constant__ Strips strips, Teams teams, int64_t slices, int times,
                       int tile_slices, typename Share::Float* out) {
-  extern __shared__ __align__(kVectorBytes) std::byte shared[];
+  extern __shared__ __align__(kTileAlignment) std::byte shared[];
   const int64_t first = int64_t{strips.count.quotient(blockIdx.x)} * tile_slices;
   const int n = min(slices - first, int64_t{tile_slices});
   Tile<Share> tile(strips, teams, strips.count.remainder(blockIdx.x));

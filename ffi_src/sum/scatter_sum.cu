@@ -93,7 +93,7 @@ __device__ void make_lists(const Picks& picks, const Plan& plan, int64_t first_e
 template <class Share>
 __global__ void __launch_bounds__(kThreads, kTilesPerProcessor)
     sum_picks(const __grid_constant__ ScatterSum p, const __grid_constant__ Plan plan, Teams teams) {
-  extern __shared__ __align__(kVectorBytes) std::byte shared[];
+  extern __shared__ __align__(kTileAlignment) std::byte shared[];
   __shared__ int16_t next[kMaxUpdates];
   const Lists lists{reinterpret_cast<int*>(shared), next};
   const int job = plan.strips.count.quotient(blockIdx.x);
@@ -138,7 +138,7 @@ Plan make_plan(const ScatterSum& p) {
           int(rows),
           Divisor<uint32_t>(ranges),
           Divisor<uint32_t>(count),
-          int(round_up(entries * rows * sizeof(int), kVectorBytes))};
+          int(round_up(entries * rows * sizeof(int), kTileAlignment))};
 }
 
 }  // namespace

@@ -143,7 +143,7 @@ template <class Share>
 __global__ void __launch_bounds__(kThreads, kTilesPerProcessor)
     sum_segments(const __grid_constant__ SegmentSum p, const __grid_constant__ Plan plan, Teams teams,
                  Cuts<Accumulator<typename Share::Float>> cuts) {
-  extern __shared__ __align__(kVectorBytes) std::byte shared[];
+  extern __shared__ __align__(kTileAlignment) std::byte shared[];
   uint32_t* round = reinterpret_cast<uint32_t*>(shared);
   const int strip = plan.strips.count.remainder(blockIdx.x),
             entry_job = plan.strips.count.quotient(blockIdx.x);
@@ -261,7 +261,7 @@ Plan make_plan(const SegmentSum& p, Workspace& scratch, Stream stream) {
           .jobs = Divisor<uint32_t>(tiles + (segments - 1) / quota),
           .offsets = in_block ? Offsets{} : scan_counts(p.counts, stream),
           .round = round,
-          .round_bytes = int(round_up((round + 1) * sizeof(uint32_t), kVectorBytes))};
+          .round_bytes = int(round_up((round + 1) * sizeof(uint32_t), kTileAlignment))};
 }
 
 void sum_in_tiles(const SegmentSum& p, Stream stream) {

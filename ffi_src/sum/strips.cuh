@@ -16,6 +16,9 @@ constexpr int64_t kMinTileBytes = 4 << 10, kMaxTileBytes = 32 << 10, kWantedTile
 // As many of the largest tiles as fit in shared memory must also fit in registers.
 constexpr int kTilesPerProcessor = 5;
 
+// Copies are fastest where a line of device memory lands in one row of banks.
+constexpr int kTileAlignment = 128;
+
 // Strips are multiples of a sector, and wide ones of two cache lines.
 constexpr int64_t kMinStripBytes = 32, kWideStripBytes = 256;
 
