@@ -29,6 +29,7 @@ CASES = [
     (checks.ragged, (30, 20, 3), 1, "sparse", 3, 1.1, np.float16),
     (checks.ragged, (300, 256), 0, "skewed", 4, 0.8, jnp.bfloat16, np.int64),
     (checks.sort, (9, 1)),
+    (checks.sort, (70, 3, 9), 1),
     (checks.sort, (70, 7)),
     (checks.sort, (9, 200), -1, np.float64),
     (checks.sort, (2, 100, 35), 1, jnp.bfloat16),

@@ -8,7 +8,7 @@ _DATA = ("sorted", "reversed", "constant", "masked", "narrow")
 
 # `one_more` pairs straddle the sizes at which an H100 changes kernels: see the calls of take_path in ffi_src.
 _SORT_SWITCHES = {
-    "f32": (32, 1024, 8192, 32768, 163840),
+    "f32": (3, 32, 1024, 8192, 32768, 163840),
     "bf16": (1024, 32768),
     "u8": (256,),
     "f64": (16384, 98304),

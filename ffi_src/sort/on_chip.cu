@@ -23,6 +23,10 @@ bool sort_on_chip(const Sort& p, Stream stream) {
     sort_single_elements(p, stream);
     return true;
   }
+  if (take_path("sort.ranks", p.n <= kMaxRankedRow && p.rows() * p.n <= INT32_MAX)) {
+    sort_by_ranks(p, stream);
+    return true;
+  }
   if (take_path("sort.network", p.n <= (p.type.bytes == 1 ? kMaxNetworkRowOfBytes : kMaxNetworkRow))) {
     sort_by_network(p, stream);
     return true;
