@@ -48,6 +48,22 @@ SCATTER = Op("gatherops_scatter_v1", "gather_idx", _scatter, oracle.scatter)
 SCATTER_SUM = Op("gatherops_scatter_sum_v1", "gather_idx", _scatter, oracle.scatter)
 
 
+def _is_too_large_to_scan(updates: ShapedArray, ids: ShapedArray, *, limit: Dim, **params: Any) -> bool:
+    count = ids.shape[-1]
+    return isinstance(count, int) and isinstance(limit, int) and count > _MAX_SCANNED_IDS and limit > 0
+
+
+def _sum_by_group(
+    updates: Array, ids: Array, *, vmap_rank: int, axis: int, clip: bool, limit: int
+) -> list[Array]:
+    order, _, sizes = GROUP_BY.bind(clamp(ids, limit - 1) if clip else ids, num_groups=limit)
+    (grouped,) = GATHER.bind(updates, order, vmap_rank=vmap_rank, axis=axis, clip=True, fill=b"", unique=True)
+    return SEGMENT_SUM.bind(grouped, sizes, vmap_rank=vmap_rank + axis, axis=0)
+
+
+SCATTER_SUM.detour_on_cuda(_is_too_large_to_scan, _sum_by_group)
+
+
 def _transpose_gather(
     cotangent: Array,
     x: ShapedArray,
@@ -64,11 +80,7 @@ def _transpose_gather(
     params: dict[str, Any] = {"vmap_rank": vmap_rank, "axis": axis, "clip": clip}
     if unique or count == 1:
         return SCATTER.bind(cotangent, ids, limit=limit, **params)[0]
-    if jax.export.is_symbolic_dim(count) or count <= _MAX_SCANNED_IDS or limit == 0:
-        return bind_sum(SCATTER_SUM, cotangent, ids, limit=limit, **params)
-    order, _, sizes = GROUP_BY.bind(clamp(ids, limit - 1) if clip else ids, num_groups=limit)
-    (grouped,) = GATHER.bind(cotangent, order, unique=True, fill=b"", **params)
-    return bind_sum(SEGMENT_SUM, grouped, sizes, vmap_rank=rank, axis=0)
+    return bind_sum(SCATTER_SUM, cotangent, ids, limit=limit, **params)
 
 
 def _transpose_scatter(
