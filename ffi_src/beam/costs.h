@@ -26,16 +26,24 @@ constexpr double kElementCost = 0.0016;
 // Prefetches by paths cover a step's parents unless there are this many beams for each path.
 constexpr int kSparsePaths = 4;
 
+// A decode walks its paths twice, and writes more.
+constexpr double kGatherWork = 1, kDecodeWork = 2.5;
+
 struct Costs {
   double sources;  // of the whole batch
   int64_t steps, beams, paths;
+  double work;  // what is done along the paths, relative to a gather_tree
 
-  Costs(const Trellis& trellis, int64_t paths)
-      : sources(trellis.batch * trellis.sources), steps(trellis.steps), beams(trellis.beams), paths(paths) {}
+  Costs(const Trellis& trellis, int64_t paths, double work)
+      : sources(trellis.batch * trellis.sources),
+        steps(trellis.steps),
+        beams(trellis.beams),
+        paths(paths),
+        work(work) {}
 
   double on_chip(int chunk_steps, int threads, int width) const {
     const double step = std::max(kOnChipStepCost, threads * (kThreadStepCost + kRowStepCost / width));
-    return kLaunchCost + std::max(chunk_steps * step, pass(beams) + 2 * pass(paths));
+    return work * (kLaunchCost + std::max(chunk_steps * step, pass(beams) + 2 * pass(paths)));
   }
 
   bool prefers_chunks() const { return steps > beam_chunk_steps(steps) && chunked_walk() < walk(steps); }
@@ -46,7 +54,7 @@ struct Costs {
 
   double walk(int64_t chunk_steps) const {
     const double step = paths * kSparsePaths > beams ? kCachedStepCost : kUncachedStepCost;
-    return kLaunchCost + std::max(chunk_steps * step, 3 * pass(paths));
+    return work * (kLaunchCost + std::max(chunk_steps * step, 3 * pass(paths)));
   }
 
   double chunked_walk() const {

@@ -10,9 +10,9 @@ namespace {
 
 constexpr int kMaxThreads = 1024, kMaxBeams = 512;
 
-// In the units of beam/costs.h: how many gather_trees a decode costs, what ranking costs on chip for each
-// pair of paths, and what the launches that sort and scan cost off chip.
-constexpr double kDecodeFactor = 2.5, kPairCost = 0.06, kSortAndScanCost = 5000;
+// In the units of beam/costs.h: ranking one pair of paths on chip, and the launches that sort and scan off
+// chip.
+constexpr double kPairCost = 0.06, kSortAndScanCost = 12000;
 
 struct Rankings {
   uint64_t keys[kMaxBeams];
@@ -111,13 +111,12 @@ bool run_on_chip(const BeamDecode& p, Stream stream) {
       tiling.shared_bytes() + int64_t{sizeof(Rankings)} <= max_shared_bytes() && sources <= INT32_MAX;
 
   // A block is never smaller than a warp, however few the tokens of a source are.
-  Costs padded(trellis, trellis.beams);
+  Costs padded(trellis, trellis.beams, kDecodeWork);
   padded.sources *=
       double(tiling.threads()) * round_up(tiling.chunks.size, kStride) / (trellis.steps * trellis.beams);
   const double ranking = ceil_div(sources, multiprocessors()) * trellis.beams * trellis.beams * kPairCost;
-  const double on_chip =
-      kDecodeFactor * padded.on_chip(tiling.chunks.size, tiling.threads(), tiling.width) + ranking;
-  const double off_chip = kDecodeFactor * Costs(trellis, trellis.beams).off_chip() + kSortAndScanCost;
+  const double on_chip = padded.on_chip(tiling.chunks.size, tiling.threads(), tiling.width) + ranking;
+  const double off_chip = Costs(trellis, trellis.beams, kDecodeWork).off_chip() + kSortAndScanCost;
   if (!take_path("beam_decode.on_chip", fits && on_chip < off_chip)) return false;
   launch(decode_on_chip, {sources, tiling.threads(), tiling.shared_bytes()}, stream, p, tiling,
          Divisor<uint64_t>(trellis.sources), widened_codec(p.score_type));

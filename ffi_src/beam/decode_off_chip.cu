@@ -1,5 +1,6 @@
 // beam_search_decode for any size: find each source's last step, sort its slots by score, trace the paths
 // in that order, count what each chunk keeps, and write.
+#include "beam/costs.h"
 #include "beam/off_chip.cuh"
 #include "beam/tokens.cuh"
 #include "repeat/scan.cuh"
@@ -116,7 +117,7 @@ void decode_off_chip(const BeamDecode& p, Stream stream) {
                                    .lengths = {{tallies.lengths}, BatchMap(per_path, per_source)},
                                    .slots = {{tallies.order}},
                                    .scratch = Workspace(scratch.take<std::byte>(trace_bytes), trace_bytes)},
-                                  stream);
+                                  kDecodeWork, stream);
   launch(count_tokens, WalkGrid::cover(trace.grid.size), stream, p, trace, tallies);
   const int chunks = trace.grid.chunks.count;
   const Offsets hypotheses = scan(tallies.hypotheses, rows, beams, beams, scratch, stream);

@@ -14,6 +14,31 @@ constexpr int kMaxThreads = 1024;
 // A block takes neighbouring sources until it has this many lanes, which makes its loads whole cache lines.
 constexpr int kFullWidth = 32;
 
+// Up to this many steps, setting up a general walk takes longer than walking.
+constexpr int kMaxFewSteps = 4;
+
+// For int32 parents, no vmap, and neither lengths nor slots. A thread for each of the `lanes` slots of a
+// step.
+template <class Id>
+__global__ void __launch_bounds__(kWalkThreads)
+    walk_few_steps(const Id* __restrict__ ids, const int32_t* __restrict__ parents, Id* out, Id pad,
+                   int steps, int lanes, Divisor<uint32_t> beams) {
+  const int lane = WalkGrid::index(), slot_zero = beams.quotient(lane) * beams.value();
+  if (lane >= lanes) return;
+  for (int step = 0; step < steps - 1; ++step) {
+    prefetch_to_l2(ids + step * lanes + lane);
+    if (step > 0) prefetch_to_l2(parents + step * lanes + lane);
+  }
+  unsigned slot = lane - slot_zero;
+#pragma unroll 1
+  for (int row = (steps - 1) * lanes; row >= 0; row -= lanes) {
+    const bool is_live = slot < beams.value();
+    const Id id = is_live ? ids[row + slot_zero + slot] : pad;
+    if (is_live && row > 0) slot = parents[row + slot_zero + slot];
+    out[row + lane] = id;
+  }
+}
+
 __global__ void __launch_bounds__(kMaxThreads)
     gather_tree_on_chip(const __grid_constant__ GatherTree p, Tiling tiling, int group,
                         Divisor<uint32_t> groups) {
@@ -74,6 +99,22 @@ __global__ void __launch_bounds__(kWalkThreads, kWalkBlocks)
   write_path(p, walk, ids, entry, top, source, path);
 }
 
+bool run_few_steps(const GatherTree& p, Stream stream) {
+  const Trellis& trellis = p.trellis;
+  const int64_t lanes = trellis.sources * trellis.beams;
+  const bool is_plain =
+      trellis.batch == 1 && trellis.parents.is_int32() && !p.lengths.values.data && !p.slots.values.data;
+  if (!take_path("gather_tree.few_steps",
+                 is_plain && trellis.steps <= kMaxFewSteps && lanes <= INT32_MAX / kMaxFewSteps))
+    return false;
+  with_word(p.id_bytes, [&]<class Id>(Id) {
+    launch(walk_few_steps<Id>, WalkGrid::cover(lanes), stream, reinterpret_cast<const Id*>(p.ids.data),
+           static_cast<const int32_t*>(trellis.parents.data), reinterpret_cast<Id*>(p.out), Id(p.pad),
+           int(trellis.steps), int(lanes), Divisor<uint32_t>(trellis.beams));
+  });
+  return true;
+}
+
 bool run_on_chip(const GatherTree& p, Stream stream) {
   const Trellis& trellis = p.trellis;
   const int64_t lanes = std::max(trellis.beams, p.paths), sources = trellis.batch * trellis.sources;
@@ -86,7 +127,7 @@ bool run_on_chip(const GatherTree& p, Stream stream) {
     tiling = Tiling::of(trellis.steps, group * lanes, kMaxThreads);
   }
   const int64_t groups = ceil_div(trellis.sources, group);
-  const Costs costs(trellis, p.paths);
+  const Costs costs(trellis, p.paths, kGatherWork);
   const bool fits = tiling.shared_bytes() <= capacity && trellis.batch * groups <= INT32_MAX;
   if (!take_path("gather_tree.on_chip", fits && costs.on_chip(tiling.chunks.size, tiling.threads(),
                                                               tiling.width) < costs.off_chip()))
@@ -98,9 +139,9 @@ bool run_on_chip(const GatherTree& p, Stream stream) {
 
 }  // namespace
 
-Trace trace_paths(const GatherTree& p, Stream stream) {
+Trace trace_paths(const GatherTree& p, double work, Stream stream) {
   const Trellis& trellis = p.trellis;
-  if (!take_path("beam.chunks", Costs(trellis, p.paths).prefers_chunks())) {
+  if (!take_path("beam.chunks", Costs(trellis, p.paths, work).prefers_chunks())) {
     take_path("beam.whole_paths");
     return {WalkGrid(trellis, trellis.steps, p.paths), nullptr};
   }
@@ -130,8 +171,8 @@ Trace trace_paths(const GatherTree& p, Stream stream) {
 }  // namespace beam
 
 void run(const GatherTree& p, Stream stream) {
-  if (beam::run_on_chip(p, stream)) return;
-  const beam::Trace trace = beam::trace_paths(p, stream);
+  if (beam::run_few_steps(p, stream) || beam::run_on_chip(p, stream)) return;
+  const beam::Trace trace = beam::trace_paths(p, beam::kGatherWork, stream);
   launch(beam::write_paths, beam::WalkGrid::cover(trace.grid.size), stream, p, trace);
 }
 

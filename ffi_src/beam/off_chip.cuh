@@ -87,6 +87,7 @@ struct Trace {
 };
 
 // Decides whether to cut time into chunks, and finds the entrances if so. Does not look at ids, pad or out.
-Trace trace_paths(const GatherTree& p, Stream stream);
+// `work` is as in beam/costs.h.
+Trace trace_paths(const GatherTree& p, double work, Stream stream);
 
 }  // namespace gatherops::beam

@@ -7,6 +7,7 @@
 #include "beam/problem.h"
 #include "common/launch.cuh"
 #include "common/map_entry.cuh"
+#include "common/prefetch.cuh"
 
 namespace gatherops::beam {
 
@@ -103,7 +104,7 @@ struct Column {
     const std::byte* address = top + (slot - begin * step_words) * bytes;
 #pragma unroll 1
     for (int i = begin; i < end; ++i, address -= step_words * bytes) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+      prefetch_to_l2(address);
     }
   }
 };
