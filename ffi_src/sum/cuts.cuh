@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include "common/prefetch.cuh"
 #include "sum/sums.cuh"
 
 namespace gatherops::sum {
@@ -46,7 +47,8 @@ struct Cuts {
 // A segment by the last of the cuts that it crosses.
 struct CutSegment {
   int64_t cut, out_row;
-  int crossed;  // zero if no segment has this as its last cut
+  int crossed;   // zero if no segment has this as its last cut
+  bool goes_on;  // whether the segment at this cut also reaches the next
 };
 
 __device__ inline CutSegment segment_after(int64_t cut, const Tiles& tiles, int64_t segments) {
@@ -54,7 +56,8 @@ __device__ inline CutSegment segment_after(int64_t cut, const Tiles& tiles, int6
   const Edge edge = tiles.edges[cut];
   const int64_t next = tile + 1 < tiles.count ? tiles.edges[cut + 1].segment : segments;
   const int crossed = edge.segment < next ? tile - tiles.rows.quotient(edge.begin + tiles.overlap) : 0;
-  return {cut, int64_t(tiles.cuts.quotient(cut)) * segments + edge.segment, crossed};
+  return {cut, int64_t(tiles.cuts.quotient(cut)) * segments + edge.segment, crossed,
+          edge.segment == next && next < segments};
 }
 
 // A segment of few parts is one thread's work. At most one longer segment can end among a block's cuts, and
@@ -86,6 +89,8 @@ __global__ void __launch_bounds__(kThreads, kJoinBlocks)
 
   const int64_t cut = int64_t{strips.quotient(blockIdx.x)} * kJoinCuts + team;
   const CutSegment own = cut < cuts.count ? segment_after(cut, tiles, segments) : CutSegment{};
+  // Some other block will take the parts of a long segment one after another, so bring them into L2 for it.
+  if (own.goes_on && !share.is_empty()) prefetch_to_l2(cuts.partials + cuts.before(cut) * width + column);
   const bool is_long = own.crossed >= kJoinCuts;
   if (is_long && share.first == 0) long_segment = own;
   const bool any_long = __syncthreads_or(is_long);
@@ -93,7 +98,7 @@ __global__ void __launch_bounds__(kThreads, kJoinBlocks)
     sum_parts(own, 0, 1).store(out + own.out_row * width + column, share);
   if (!any_long) return;
   Sums<Share> sums = sum_parts(long_segment, team, kJoinCuts);
-  sums.add_across(kJoinCuts, kJoinLanes);
+  sums.add_across_teams(kJoinCuts, kJoinLanes);
   if (team == 0 && !share.is_empty()) sums.store(out + long_segment.out_row * width + column, share);
 }
 

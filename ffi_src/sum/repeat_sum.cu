@@ -1,4 +1,5 @@
-// The gradient of a repeat with one count. Short sums are taken from tiles that hold whole slices. Long ones
+// The gradient of a repeat with one count. Short sums are taken from tiles that hold whole slices, or
+// directly from global memory if there are too few tiles to overlap their loads and sums. Long ones
 // stream from global memory, in parts that a second launch adds up where slices alone cannot fill the GPU.
 #include "common/paths.h"
 #include "repeat/problem.h"
@@ -7,6 +8,11 @@
 namespace gatherops {
 namespace sum {
 namespace {
+
+// Direct sums are for inputs of up to this size, with few repeats, or with rows so narrow that the lanes of a
+// warp can share a sum.
+constexpr int64_t kMaxDirectBytes = 64 << 20, kMaxFewTimes = 8, kMaxSharedTimes = 2048,
+                  kMaxSharedRowBytes = 16;
 
 // A streaming block reads runs of this many bytes of a row, or shorter ones to make kMinStreams blocks.
 constexpr int64_t kStreamBytes = 512, kMinStreams = 256;
@@ -67,7 +73,50 @@ __global__ void __launch_bounds__(kThreads, kTilesPerProcessor)
   tile.write_rows(
       out, first, 0, n,
       [&](int i, const auto& column) { return tile.sum(i * times, (i + 1) * times, column); },
-      [](int) { return false; });
+      [&](int) { return !is_long(times); });
+}
+
+// A thread takes kResults shares of the flattened result, and of each sum every `sharers`-th row.
+template <class Share, int kResults>
+__global__ void __launch_bounds__(kThreads)
+    sum_directly(const typename Share::Float* __restrict__ x, typename Share::Float* out, int size,
+                 Divisor<uint32_t> width, int times, int log_sharers) {
+  constexpr int kInFlight = (Share::kPacked ? 4 : 16) / kResults;
+  const int sharers = 1 << log_sharers, sharer = threadIdx.x & (sharers - 1);
+  const int result_step = (kThreads >> log_sharers) * Share::kColumns, row_step = sharers * width.value();
+  const int first = blockIdx.x * kResults * result_step + (threadIdx.x >> log_sharers) * Share::kColumns;
+  const Share share(0, Share::kColumns);
+  Sums<Share> sums[kResults];
+  int begins[kResults];
+#pragma unroll
+  for (int k = 0; k < kResults; ++k) {
+    const int result = min(first + k * result_step, size - Share::kColumns);
+    begins[k] = result + (width.quotient(result) * (times - 1) + sharer) * width.value();
+  }
+#pragma unroll 1
+  for (int rows = (times - sharer + sharers - 1) >> log_sharers; rows > 0;
+       rows -= kInFlight, x += kInFlight * row_step) {
+    decltype(share.load(x)) loaded[kInFlight][kResults];
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+#pragma unroll
+      for (int k = 0; k < kResults; ++k) {
+        if (j < rows) loaded[j][k] = share.load(x + (begins[k] + j * row_step));
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+#pragma unroll
+      for (int k = 0; k < kResults; ++k) {
+        if (j < rows) sums[k].add(loaded[j][k]);
+      }
+    }
+  }
+#pragma unroll
+  for (int k = 0; k < kResults; ++k) {
+    if constexpr (kResults == 1) sums[k].add_across_lanes(sharers);
+    if (sharer == 0 && first + k * result_step < size) sums[k].store(out + (first + k * result_step), share);
+  }
 }
 
 struct Streams {
@@ -95,10 +144,30 @@ __global__ void __launch_bounds__(kThreads, kStreamBlocks)
         x + (s.parts.quotient(out_row) * s.times + first + team) * s.width + column, teams * s.width,
         (rows + (teams - 1 - team)) / teams, share);
   }
-  sums.add_across(teams, s.teams.lanes.value());
+  sums.add_across_teams(teams, s.teams.lanes.value());
   if (team > 0 || share.is_empty()) return;
   if (partials) return sums.store(partials + out_row * s.width + column, share);
   sums.store(out + out_row * s.width + column, share);
+}
+
+template <class Share, int kResults>
+void launch_direct(const RepeatSum& p, int log_sharers, Stream stream) {
+  using Float = typename Share::Float;
+  const int size = p.slices * p.width;
+  launch(sum_directly<Share, kResults>,
+         {ceil_div(size, kResults * (kThreads >> log_sharers) * Share::kColumns), kThreads}, stream,
+         reinterpret_cast<const Float*>(p.x), reinterpret_cast<Float*>(p.out), size,
+         Divisor<uint32_t>(p.width), int(p.times), log_sharers);
+}
+
+void sum_direct(const RepeatSum& p, Stream stream) {
+  const int log_sharers = std::bit_width<uint32_t>(clamp(p.times / kMaxFewTimes, 1, kWarp)) - 1;
+  with_float(p.type, [&]<class Float>(std::type_identity<Float>) {
+    if (are_vectors(p.x, p.out, p.width * sizeof(Float)))
+      return launch_direct<VectorColumns<Float>, 1>(p, log_sharers, stream);
+    if (p.times <= kMaxFewTimes) return launch_direct<OneColumn<Float>, kSlicesAtOnce>(p, 0, stream);
+    launch_direct<OneColumn<Float>, 1>(p, log_sharers, stream);
+  });
 }
 
 void sum_short(const RepeatSum& p, Stream stream) {
@@ -119,7 +188,7 @@ void sum_short(const RepeatSum& p, Stream stream) {
 template <class Share>
 Streams plan_streams(int64_t slices, int64_t times, int64_t width, bool may_cut) {
   constexpr int64_t kFloatBytes = sizeof(typename Share::Float);
-  constexpr int64_t kMinColumns = std::max<int64_t>(kMinStripBytes / kFloatBytes, Share::kSpan);
+  constexpr int64_t kMinColumns = std::max<int64_t>(kSectorBytes / kFloatBytes, Share::kSpan);
   const auto is_uncut = [&](int64_t columns) {
     return !may_cut || times <= kMaxUncutRows * Teams(Share::lanes(std::min(columns, width))).count;
   };
@@ -167,7 +236,10 @@ void sum_long(const RepeatSum& p, Stream stream) {
 
 void run(const RepeatSum& p, Stream stream) {
   using namespace sum;
-  const int64_t strip_bytes = std::min(p.width * bytes_of(p.type), kWideStripBytes);
+  const int64_t row_bytes = p.width * bytes_of(p.type), strip_bytes = std::min(row_bytes, kWideStripBytes);
+  const bool suits_direct = p.times <= (row_bytes <= kMaxSharedRowBytes ? kMaxSharedTimes : kMaxFewTimes);
+  const int64_t bytes = p.slices * std::max<int64_t>(p.times, 1) * row_bytes;
+  if (take_path("repeat_sum.direct", suits_direct && bytes <= kMaxDirectBytes)) return sum_direct(p, stream);
   if (take_path("repeat_sum.tiles", p.times * strip_bytes <= kMaxTileBytes)) return sum_short(p, stream);
   take_path("repeat_sum.streams");
   sum_long(p, stream);

@@ -122,7 +122,7 @@ __device__ void write_job(const Job& job, const Tile<Share>& tile, const Plan& p
         [&](int i, const auto& column) {
           return tile.sum(bounds[i] - job.origin, bounds[i + 1] - job.origin, column);
         },
-        [&](int i) { return bounds[i] == bounds[i + 1]; });
+        [&](int i) { return !is_long(bounds[i + 1] - bounds[i]); });
     if (has_head || has_tail) {
       // The last teams have had the fewest segments.
       tile.for_each_column([&](int team, const auto& column) {
@@ -236,7 +236,7 @@ Plan make_plan(const SegmentSum& p, Workspace& scratch, Stream stream) {
                 tile_bytes = tile_bytes_for(problem_bytes);
   int64_t rows = std::max(tile_bytes / row_bytes, p.width < kMinRecordColumns ? kMinNarrowRows : kMinSumPart);
   const bool is_small =
-      problem_bytes <= kMaxOneLaunchBytes && total * std::min(row_bytes, kMinStripBytes) <= kMaxTileBytes;
+      problem_bytes <= kMaxOneLaunchBytes && total * std::min(row_bytes, kSectorBytes) <= kMaxTileBytes;
   if (total <= std::max(rows, kMaxUncutSum) || is_small) rows = std::max<int64_t>(total, 1);
   const int64_t tiles = std::max<int64_t>(ceil_div(total, rows), 1);
 

@@ -20,7 +20,7 @@ constexpr int kTilesPerProcessor = 5;
 constexpr int kTileAlignment = 128;
 
 // Strips are multiples of a sector, and wide ones of two cache lines.
-constexpr int64_t kMinStripBytes = 32, kWideStripBytes = 256;
+constexpr int64_t kSectorBytes = 32, kWideStripBytes = 256;
 
 inline int64_t tile_bytes_for(int64_t problem_bytes) {
   return clamp(problem_bytes / kWantedTiles, kMinTileBytes, kMaxTileBytes);
@@ -36,24 +36,24 @@ class Strips {
         vectors(are_vectors(x, out, row_bytes)),
         begin_(x),
         end_(x + rows * row_bytes) {
-    const int64_t unit = wanted_bytes >= kWideStripBytes ? kWideStripBytes : kMinStripBytes;
+    const int64_t unit = wanted_bytes >= kWideStripBytes ? kWideStripBytes : kSectorBytes;
     if (row_bytes <= std::max(wanted_bytes, unit)) {
       bytes = pitch = row_bytes;
       loaders_ = Teams(kThreads);
     } else {
       const int64_t most = std::max(wanted_bytes / unit * unit, unit);
       bytes = round_up(ceil_div(row_bytes, ceil_div(row_bytes, most)), unit);
-      pitch = vectors ? bytes : bytes + kVectorBytes + row_bytes % kVectorBytes;
-      count = Divisor<uint32_t>(ceil_div(row_bytes, bytes));
-      loaders_ = Teams(bytes / kVectorBytes + !vectors);
+      margin = is_spread(type, vectors, bytes / bytes_of(type)) ? kSectorBytes : 0;
+      pitch = vectors ? bytes : margin + bytes + kVectorBytes + row_bytes % kVectorBytes;
+      count = Divisor<uint32_t>(ceil_div(row_bytes + std::max(margin - bytes_of(type), 0), bytes));
+      loaders_ = Teams((margin + bytes) / kVectorBytes + !vectors);
     }
     columns = bytes / bytes_of(type);
   }
 
   // Of shared memory for a tile of `rows`, with room for misalignment and for ColumnShare::load_padded.
   GATHEROPS_HD int tile_bytes(int rows) const {
-    return (rows * pitch & -kVectorBytes) +
-           (vectors ? 0 : 3 * kVectorBytes + SpreadColumns<__half>::kSpan * 2);
+    return (rows * pitch & -kVectorBytes) + (vectors ? 0 : 3 * kVectorBytes + kSpreadBytes);
   }
 
   // Starts to load `strip_bytes` from `offset` on of some rows, and returns where the first of them will be.
@@ -106,6 +106,10 @@ class Strips {
   int bytes, columns;  // of every strip but the last
   int pitch;           // equal to row_bytes modulo a vector, so that both sides of a copy are aligned
   Divisor<uint32_t> count;
+
+  // Two blocks that each write part of a sector slow each other down. So strips of misaligned rows are loaded
+  // with this many bytes before them, and move left in each row of the result until they begin on a sector.
+  int margin = 0;
 
  private:
   __device__ static const std::byte* align_down(const std::byte* address) {

@@ -16,9 +16,9 @@ namespace gatherops::sum {
 constexpr int kThreads = 256;
 constexpr int kVectorBytes = 16;
 
-// Rows of 16-bit floats that cannot be read as vectors still give each thread several columns, to spread the
-// cost of finding the rows, if they have kMinSpreadWidth.
-constexpr int kSpreadColumns = 4, kMinSpreadWidth = 48;
+// Rows that cannot be read as vectors still give each thread several columns, to spread the cost of finding
+// the rows: a warp spans kSpreadBytes. Narrower rows than kMinSpreadBytes would leave too much of that idle.
+constexpr int kSpreadBytes = 256, kMinSpreadBytes = 96;
 
 template <class Float>
 using Accumulator = std::conditional_t<sizeof(Float) == 8, double, float>;
@@ -51,8 +51,11 @@ class ColumnShare {
     return columns / kSpan * kSpacing + (columns % kSpan < kSpacing ? columns % kSpan : kSpacing);
   }
 
-  __device__ ColumnShare(unsigned lane, int columns)
-      : first(lane / kSpacing * kSpan + lane % kSpacing), left_(columns - first) {}
+  // Only the columns [begin, end) are in the row. Unless kSpread, a lane has all of its columns or none.
+  __device__ ColumnShare(unsigned lane, int end, int begin = 0)
+      : first(lane / kSpacing * kSpan + lane % kSpacing),
+        left_(end - first),
+        has_first_(first >= begin && first < end) {}
 
   __device__ bool is_empty() const { return left_ <= 0; }
 
@@ -79,20 +82,10 @@ class ColumnShare {
     }
   }
 
-  // Any lane can store any zero, so lanes with a whole span rotate it until their runs are aligned.
-  __device__ void store_zeros(Float* to) const {
-    const unsigned place = unsigned(first) % kSpacing;
-    if (left_ + place < kSpan) return store(to, Values<Float>{});
-    const unsigned shift = (reinterpret_cast<uintptr_t>(to) / sizeof(Float) - place) % kSpacing;
-    to -= shift;
-#pragma unroll
-    for (int j = 0; j < kColumns; ++j) to[j == 0 && place < shift ? kSpan : j * kSpacing] = Float{};
-  }
-
   const int first;
 
  private:
-  __device__ bool has(int j) const { return j == 0 || j * kSpacing < left_; }
+  __device__ bool has(int j) const { return j > 0 ? j * kSpacing < left_ : !kSpread || has_first_; }
 
   template <class T, class Wanted>
   __device__ static auto load_where(const T* from, Wanted wanted) {
@@ -107,12 +100,13 @@ class ColumnShare {
   }
 
   int left_;
+  bool has_first_;
 };
 
 template <class Float>
 using VectorColumns = ColumnShare<Float, kVectorBytes / sizeof(Float), 1>;
 template <class Float>
-using SpreadColumns = ColumnShare<Float, kSpreadColumns, kWarp>;
+using SpreadColumns = ColumnShare<Float, kSpreadBytes / kWarp / sizeof(Float), kWarp>;
 template <class Float>
 using OneColumn = ColumnShare<Float, 1, 1>;
 
@@ -190,8 +184,17 @@ struct Sums {
     });
   }
 
+  // Adds up the sums of each `lanes` (a power of two) neighbours in a full warp.
+  __device__ void add_across_lanes(int lanes) {
+#pragma unroll 1
+    for (int span = 1; span < lanes; span *= 2) {
+#pragma unroll
+      for (Sum& value : values.at) value += __shfl_xor_sync(kAllLanes, value, span);
+    }
+  }
+
   // Adds up all teams' sums in the first team. The whole block calls it.
-  __device__ void add_across(int teams, int lanes) {
+  __device__ void add_across_teams(int teams, int lanes) {
     __shared__ Values<Sum> others[kThreads];
     while (teams > 1) {
       const int givers = teams / 2;
@@ -232,13 +235,17 @@ void with_float(FloatType type, F f) {
   f(std::type_identity<double>{});
 }
 
+inline bool is_spread(FloatType type, bool vectors, int64_t columns) {
+  return !vectors && type != FloatType::kF64 && columns * bytes_of(type) >= kMinSpreadBytes;
+}
+
 // Calls `f` with the ColumnShare that suits strips of `columns`.
 template <class F>
 void with_share(FloatType type, bool vectors, int64_t columns, F f) {
   with_float(type, [&]<class Float>(std::type_identity<Float>) {
     if (vectors) return f(std::type_identity<VectorColumns<Float>>{});
-    if constexpr (sizeof(Float) == 2) {
-      if (columns >= kMinSpreadWidth) return f(std::type_identity<SpreadColumns<Float>>{});
+    if constexpr (sizeof(Float) < 8) {
+      if (is_spread(type, vectors, columns)) return f(std::type_identity<SpreadColumns<Float>>{});
     }
     f(std::type_identity<OneColumn<Float>>{});
   });

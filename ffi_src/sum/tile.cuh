@@ -23,6 +23,7 @@ class Tile {
 
   // One lane's view of the tile.
   struct Column {
+    int lane;
     Share share;
     const std::byte* rows;
     Group* groups;
@@ -44,17 +45,22 @@ class Tile {
       : strips_(strips),
         teams_(teams),
         first_column_(int64_t{strip} * strips.columns),
-        columns_(min(int64_t{strips.columns}, strips.width - first_column_)),
-        lanes_(Share::lanes(columns_)) {}
+        margin_(Share::kSpread ? strips.margin / sizeof(Float) : 0),
+        reach_(min(int64_t{strips.columns}, strips.width - first_column_)),
+        lanes_(Share::lanes(Share::kSpread ? min(strips.columns, reach_ + margin_) : reach_)) {}
 
-  // Starts to load rows of the array. The whole block calls it, once, and then Strips::wait.
+  // Starts to load rows of the array. The whole block calls it, and then Strips::wait.
   __device__ void load(std::byte* shared, int64_t first_row, int rows) {
-    rows_ = strips_.load(shared, first_row, rows, first_column_ * sizeof(Float), columns_ * sizeof(Float));
+    constexpr int kBytes = sizeof(Float);
+    rows_ = strips_.load(shared, first_row, rows, (first_column_ - margin_) * kBytes,
+                         (margin_ + reach_) * kBytes);
+    rows_ += margin_ * kBytes;
     groups_ = reinterpret_cast<Group*>(shared + strips_.tile_bytes(rows));
     num_groups_ = unsigned(rows) / kGroup;
   }
 
   __device__ int num_teams() const { return teams_.count; }
+  __device__ int num_lanes() const { return lanes_; }
 
   // Calls visit(team, column) for each of this thread's lanes.
   template <class Visit>
@@ -63,8 +69,8 @@ class Tile {
 #pragma unroll 1
     for (int lane = team < teams_.count ? teams_.lane() : lanes_; lane < lanes_;
          lane += teams_.lanes.value()) {
-      const Share share(lane, columns_);
-      visit(team, Column{share, rows_ + share.first * sizeof(Float), groups_ + lane});
+      const Share share(lane, reach_);
+      visit(team, Column{lane, share, rows_ + share.first * sizeof(Float), groups_ + lane});
     }
   }
 
@@ -74,18 +80,23 @@ class Tile {
     return array + (row * strips_.width + first_column_) + column.share.first;
   }
 
-  // Stores sum_for(i, column) in row `first_row` + i of `out`, for every i in [begin, end). is_zero(i) may
-  // spare the sum.
-  template <class SumFor, class IsZero>
+  // Stores sum_for(i, column) in row `first_row` + i of `out`, for every i in [begin, end). The strip moves
+  // into its margin if may_move(i), which must not depend on the strip, and must be false if the sum uses
+  // groups.
+  template <class SumFor, class MayMove>
   __device__ void write_rows(Float* out, int64_t first_row, int begin, int end, SumFor sum_for,
-                             IsZero is_zero) const {
+                             MayMove may_move) const {
     for_each_column([&](int team, const Column& column) {
       Float* to = place_in(out, first_row + begin + team, column);
       const int64_t step = teams_.count * strips_.width;
 #pragma unroll 1
       for (int i = begin + team; i < end; i += teams_.count, to += step) {
-        if (Share::kSpread && is_zero(i)) {
-          column.share.store_zeros(to);
+        if constexpr (Share::kSpread) {
+          const uintptr_t strip_begin = reinterpret_cast<uintptr_t>(to - column.share.first) / sizeof(Float);
+          const int move = margin_ > 0 && may_move(i) ? strip_begin & (margin_ - 1) : 0;
+          const Share share(column.lane, min(strips_.columns, reach_ + move), first_column_ == 0 ? move : 0);
+          const Column moved{column.lane, share, column.rows - move * sizeof(Float), column.groups};
+          sum_for(i, moved).store(to - move, share);
         } else {
           sum_for(i, column).store(to, column.share);
         }
@@ -157,7 +168,9 @@ class Tile {
   const Strips& strips_;
   Teams teams_;
   int64_t first_column_;
-  int columns_, lanes_;
+  int margin_;  // in columns
+  int reach_;   // the columns of the strip that are in the row; a last strip may have only its margin there
+  int lanes_;
   const std::byte* rows_ = nullptr;
   Group* groups_ = nullptr;  // [groups of rows and then groups of those, lanes]
   int num_groups_ = 0;       // of rows
