@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kCountThreads)
   for (uint32_t first = threadIdx.x; first < tile.length; first += kItemStep * kCountThreads) {
     uint32_t bins[kItemStep];
 #pragma unroll
-    for (int i = 0; i < kItemStep; ++i) bins[i] = groups.before(first + i * kCountThreads, tile.length);
+    for (int i = 0; i < kItemStep; ++i) bins[i] = groups.group_at(first + i * kCountThreads, tile.length);
 #pragma unroll
     for (int i = 0; i < kItemStep; ++i) {
       if (first + i * kCountThreads < tile.length) atomicAdd(&counters[bins[i]], 1);
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   groups.skip(row_offset + tile.begin);
 #pragma unroll
   for (int i = 0; i < kMaxItems; ++i)
-    ranked[i] = groups.before(first + i * kWarp, i < items ? tile.length : 0);
+    ranked[i] = groups.group_at(first + i * kWarp, i < items ? tile.length : 0);
   uint32_t* own_pairs = memory.counters + warp * memory.pairs;
   for (uint32_t pair = lane; pair < memory.pairs; pair += kWarp) own_pairs[pair] = 0;
   __syncwarp();

@@ -17,7 +17,7 @@ class GroupReader {
   GATHEROPS_HD void skip(int64_t count) { ids_ += count; }
 
   // The group of id i. From `end` on nothing is read, and all is out of range.
-  GATHEROPS_HD uint32_t before(uint32_t i, uint32_t end) const {
+  GATHEROPS_HD uint32_t group_at(uint32_t i, uint32_t end) const {
     const Id id = i < end ? ids_[i] : 0;
     return (i < end) & (id < limit_) ? id : groups_;
   }

@@ -20,7 +20,7 @@ __global__ void write_keys(GroupReader<Id> groups, int64_t count, Key* keys) {
   groups.skip(first);
   Key batch[kPerThread];
 #pragma unroll
-  for (int i = 0; i < kPerThread; ++i) batch[i] = groups.before(threadIdx.x + i * kThreads, length);
+  for (int i = 0; i < kPerThread; ++i) batch[i] = groups.group_at(threadIdx.x + i * kThreads, length);
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) {
     if (threadIdx.x + i * kThreads < length) keys[first + threadIdx.x + i * kThreads] = batch[i];

@@ -1,7 +1,7 @@
 // Selection by one block for each row. The keys stay in registers while histograms narrow the range that
 // holds the k-th best. With a pyramid, the block does that once for each level, from the apex down.
 #include "common/block_sum.cuh"
-#include "top_k/pieces.cuh"
+#include "top_k/cut.cuh"
 
 namespace gatherops::selection {
 namespace {
@@ -101,14 +101,14 @@ __device__ Cut<W> find_cut(const W (&keys)[kCount], bool has_keys, Range<W> rang
 
 // Thread j counts the picks that come before pick j.
 template <class Key>
-__device__ void write_ranked(const Row<Key>& row, const int32_t* picks, int k, const KeyCodec<Key>& codec,
+__device__ void write_ranked(const Row<Key>& row, const int32_t* picks, int k, const Order<Key>& order,
                              Key* values, int32_t* indices) {
   // A key above its place among the picks, which are in input order.
   using Entry = std::conditional_t<sizeof(Key) == 8, unsigned __int128, uint64_t>;
   __shared__ alignas(16) Entry entries[kMaxRankedK];
   const int mine = threadIdx.x;
   const Key bits = mine < k ? row.data[picks[mine]] : 0;
-  const Entry entry = Entry{codec.encode(bits)} << 32 | mine;
+  const Entry entry = Entry{order.encode(bits)} << 32 | mine;
   if (mine < k) entries[mine] = entry;
   __syncthreads();
   if (mine >= k) return;
@@ -145,7 +145,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 #pragma unroll
       for (int i = 0; i < kPieces; ++i) pieces[i] = row.load(first[i], order.worst_bits);
 #pragma unroll
-      for (int i = 0; i < kPieces; ++i) encode(pieces[i], order.codec, keys + i * kPiece);
+      for (int i = 0; i < kPieces; ++i) order.encode(pieces[i], keys + i * kPiece);
     }
     if (is_apex) range = initial_range<W>(has_keys ? smallest(keys) : order.worst_key, k, order.worst_key);
 
@@ -162,7 +162,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const Row<Key> row(levels.level[0], blockIdx.x);
   const int64_t offset = int64_t{blockIdx.x} * k;
   Key* values = static_cast<Key*>(out.values);
-  if (out.ranked) return write_ranked(row, picks, k, order.codec, values + offset, out.indices + offset);
+  if (out.ranked) return write_ranked(row, picks, k, order, values + offset, out.indices + offset);
 #pragma unroll 4
   for (uint32_t i = threadIdx.x; i < k; i += blockDim.x) {
     out.indices[offset + i] = picks[i];
@@ -178,6 +178,13 @@ int64_t most_keys(const TopK& p, const Levels& levels) {
   return keys;
 }
 
+// With many rows, what counts is the work of all warps, and each has about half a piece's worth besides its
+// pieces. But a block should keep k threads for `initial_range`.
+bool prefers_two_pieces(const TopK& p, int64_t pieces) {
+  const bool is_less_work = 5 * ceil_div(pieces, 2 * kWarp) < 3 * ceil_div(pieces, kWarp);
+  return is_less_work && p.k <= pieces / 2 && p.rows > kCrowdedRows * multiprocessors();
+}
+
 }  // namespace
 
 bool fits_block(const TopK& p, const Levels& levels) {
@@ -187,9 +194,8 @@ bool fits_block(const TopK& p, const Levels& levels) {
 
 void select_in_blocks(const TopK& p, const Levels& levels, const Selected& out, Stream stream) {
   const int64_t pieces = ceil_div(most_keys(p, levels), kPiece);
-  // With many rows, fewer warps have less to do besides their keys. But `initial_range` wants k threads.
-  const bool is_crowded = pieces > kWarp && p.k <= kWarp / 2 && p.rows > kCrowdedRows * multiprocessors();
-  const int per_thread = pieces > kMaxThreads || is_crowded ? most_pieces(p.type.bytes) : 1;
+  const int per_thread =
+      pieces > kMaxThreads || prefers_two_pieces(p, pieces) ? most_pieces(p.type.bytes) : 1;
   const int threads = round_up(std::max(ceil_div(pieces, per_thread), out.ranked ? p.k : 0), kWarp);
   with_word(p.type.bytes, [&]<class Key>(Key) {
     launch(per_thread == 1 ? block_select<Key, 1> : block_select<Key, most_pieces(sizeof(Key))>,

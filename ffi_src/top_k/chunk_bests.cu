@@ -32,18 +32,18 @@ __device__ uint32_t best_pair(const Piece<uint16_t>& piece) {
 }
 
 template <class Key>
-__device__ Word<Key> best_key(const Piece<Key>& piece, const KeyCodec<Key>& codec, PairOp op) {
+__device__ Word<Key> best_key(const Piece<Key>& piece, const Order<Key>& order, PairOp op) {
   if constexpr (sizeof(Key) == 2) {
     if (op != PairOp::kNone) {
       const uint32_t pair = op == PairOp::kMaxBF16   ? best_pair<PairOp::kMaxBF16>(piece)
                             : op == PairOp::kMinBF16 ? best_pair<PairOp::kMinBF16>(piece)
                             : op == PairOp::kMaxF16  ? best_pair<PairOp::kMaxF16>(piece)
                                                      : best_pair<PairOp::kMinF16>(piece);
-      return min(codec.encode(pair), codec.encode(pair >> 16));
+      return min(order.encode(pair), order.encode(pair >> 16));
     }
   }
   Word<Key> keys[kPiece];
-  encode(piece, codec, keys);
+  order.encode(piece, keys);
   return smallest(keys);
 }
 
@@ -59,11 +59,11 @@ __global__ void __launch_bounds__(kThreads)
     const int64_t row_index = row_pieces.quotient(piece);
     const Row<Key> row(level, row_index);
     const uint32_t first = row.position_of_slot((piece - row_index * row_pieces.value()) * kPiece);
-    best = best_key(row.load(first, order.worst_bits), order.codec, op);
+    best = best_key(row.load(first, order.worst_bits), order, op);
   }
   best = group_min(best, 1 << lane_shift);
   if (piece < pieces && (threadIdx.x & ((1 << lane_shift) - 1)) == 0) {
-    bests[piece >> lane_shift] = order.codec.decode(best);
+    bests[piece >> lane_shift] = order.decode(best);
   }
 }
 

@@ -1,7 +1,7 @@
 // Selection by many blocks for each row, for any n and k. One pass for each digit of the k-th best key
 // finds it; one more counts what each block will select, and the last writes that in input order.
 #include "common/block_sum.cuh"
-#include "top_k/pieces.cuh"
+#include "top_k/cut.cuh"
 
 namespace gatherops::selection {
 namespace {
@@ -64,7 +64,8 @@ struct Candidates {
   __device__ uint32_t span() const { return blockIdx.x % spans; }
 
   // Calls visit(keys, position of keys[0]) in all threads, once for each tile of this block's span.
-  template <class Visit>
+  // Unless kInOrder, the position only tells which keys are padding.
+  template <bool kInOrder, class Visit>
   __device__ void for_each_piece(Visit visit) const {
     const Row<Key> row(level, row_index());
     const uint32_t begin = span() * tiles_per_span, end = min(begin + tiles_per_span, tiles);
@@ -74,7 +75,9 @@ struct Candidates {
           chunks ? row.position_in_chunks(chunks + row_index() * k, k, level.chunk_shift, piece)
                  : row.position_of_slot(piece * kPiece);
       Word<Key> keys[kPiece];
-      encode(row.load(first, order.worst_bits), order.codec, keys);
+      order.encode(
+          kInOrder ? row.load(first, order.worst_bits) : row.load_in_any_order(first, order.worst_bits),
+          keys);
       visit(keys, first);
     }
   }
@@ -85,6 +88,7 @@ struct Candidates {
 template <class Key>
 __global__ void __launch_bounds__(kThreads)
     count_digits(Candidates<Key> candidates, Search<Key>* searches, int pass) {
+  static_assert(sizeof(Search<Key>) == grid_search_bytes(sizeof(Key)));
   using W = Word<Key>;
   constexpr int kBins = Search<Key>::kBins;
   __shared__ uint32_t histogram[kBins + 1];  // the last bin takes keys that do not match, without a branch
@@ -95,7 +99,7 @@ __global__ void __launch_bounds__(kThreads)
   const W prefix = known.bits;
   const int shift = search.shift(pass);
   __syncthreads();
-  candidates.for_each_piece([&](const W(&keys)[kPiece], uint32_t) {
+  candidates.template for_each_piece<false>([&](const W(&keys)[kPiece], uint32_t) {
 #pragma unroll
     for (int i = 0; i < kPiece; ++i) atomicAdd(&histogram[min((keys[i] ^ prefix) >> shift, W{kBins})], 1);
   });
@@ -117,7 +121,7 @@ __global__ void __launch_bounds__(kThreads)
   Search<Key>& search = searches[candidates.row_index()];
   const Word<Key> threshold = search.advance(search.kPasses, candidates.k, candidates.span() == 0).bits;
   Tally tally;
-  candidates.for_each_piece([&](const Word<Key>(&keys)[kPiece], uint32_t first) {
+  candidates.template for_each_piece<false>([&](const Word<Key>(&keys)[kPiece], uint32_t first) {
     tally = tally.plus_packed(Marks(keys, threshold, first).tally().packed());
   });
   tally = block_total(tally);
@@ -141,7 +145,7 @@ __global__ void __launch_bounds__(kThreads)
   earlier = block_total(earlier);
   __syncthreads();
 
-  candidates.for_each_piece([&](const Word<Key>(&keys)[kPiece], uint32_t first) {
+  candidates.template for_each_piece<true>([&](const Word<Key>(&keys)[kPiece], uint32_t first) {
     const Marks marks(keys, cut.threshold, first);
     const BlockSum sum = block_sum(marks.tally().packed());
     const uint32_t begin = earlier.selected(cut.ties);
@@ -162,7 +166,8 @@ __global__ void __launch_bounds__(kThreads)
 void select_in_grid(const TopK& p, const Level& level, const int32_t* chunks, const Selected& out,
                     Workspace scratch, Stream stream) {
   const uint32_t tiles = ceil_div(chunks ? p.k << level.chunk_shift : level.slots(p.type.bytes), kGridTile);
-  const int64_t wanted_spans = clamp(kBlocksPerMultiprocessor * multiprocessors() / p.rows, 1, kMaxSpans);
+  const int64_t wanted_spans =
+      clamp(ceil_div(kBlocksPerMultiprocessor * multiprocessors(), p.rows), 1, kMaxSpans);
   const uint32_t tiles_per_span = ceil_div(tiles, wanted_spans), spans = ceil_div(tiles, tiles_per_span);
   const Grid grid{p.rows * spans, kThreads};
   with_word(p.type.bytes, [&]<class Key>(Key) {

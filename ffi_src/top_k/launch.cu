@@ -10,6 +10,7 @@ namespace {
 using namespace selection;
 
 constexpr int kThreads = 256;
+// The largest k for the warp kernel: in general, where most of a row is kept, and with few rows.
 constexpr int kMaxWarpK = 64;
 constexpr int kMaxWarpKMostKept = 16;
 constexpr int kMaxWarpKFewRows = 8;
@@ -77,6 +78,7 @@ Levels build(const TopK& p, const Pyramid& pyramid, Workspace& scratch, Stream s
   return levels;
 }
 
+// The second selection reuses the scratch of the apex.
 void select_through_grid(const TopK& p, const Selected& out, Workspace scratch, Stream stream) {
   const Pyramid pyramid = pyramid_for_grid(p.n, p.k);
   if (!take_path("top_k.grid_pyramid", pyramid.levels > 1)) {

@@ -1,4 +1,4 @@
-// How top-k's kernels read a row, and how they pick the keys that lie before a cut.
+// How top-k's kernels read a row as keys, a piece for each thread, and find the best of them.
 #pragma once
 
 #include <type_traits>
@@ -12,28 +12,16 @@ namespace gatherops::selection {
 template <class Key>
 using Word = std::conditional_t<sizeof(Key) == 8, uint64_t, uint32_t>;
 
-// The best element has the smallest key. Rows are padded with the worst value of the dtype.
-template <class Key>
-struct Order {
-  KeyCodec<Key> codec;
-  Key worst_bits;
-  Key worst_key;
-
-  explicit Order(const TopK& p) : codec(p.type, p.largest) {
-    const Key infinity = p.type.infinity, minus_infinity = infinity | codec.kSign, nan = infinity + 1;
-    worst_bits = !codec.is_float() ? codec.decode(~Key{0}) : p.largest ? minus_infinity : nan;
-    worst_key = codec.encode(worst_bits);
-  }
-};
-
 // The bits of kPiece adjacent elements.
 template <class Key>
 struct Piece {
   static constexpr int kPerWord = sizeof(Word<Key>) / sizeof(Key);
   static constexpr int kWords = kPiece / kPerWord;
+  static constexpr int kVectors = kPiece * sizeof(Key) / sizeof(uint4);
 
   alignas(16) Word<Key> words[kWords];
 
+  __device__ uint4& vector(int i) { return reinterpret_cast<uint4*>(words)[i]; }
   __device__ Key operator[](int i) const { return words[i / kPerWord] >> (i % kPerWord * 8 * sizeof(Key)); }
 };
 
@@ -67,16 +55,23 @@ struct Row {
 
   __device__ bool overlaps_piece(uint32_t first) const { return first + (kPiece - 1) < n + (kPiece - 1); }
 
-  __device__ Piece<Key> load(uint32_t first, Key padding) const {
+  __device__ const Key* at(uint32_t position) const { return data + static_cast<int32_t>(position); }
+  __device__ const uint4* vectors(uint32_t first) const { return reinterpret_cast<const uint4*>(at(first)); }
+
+  __device__ bool has_aligned_piece(uint32_t first) const {
+    return (first < n) & (first + kPiece <= n) &
+           (reinterpret_cast<uintptr_t>(at(first)) % sizeof(uint4) == 0);
+  }
+
+  __device__ Piece<Key> load(uint32_t first, Word<Key> padding) const {
     constexpr int kPerWord = Piece<Key>::kPerWord;
     Piece<Key> piece;
-    const Key* from = data + static_cast<int32_t>(first);
-    if (first < n && first + kPiece <= n && reinterpret_cast<uintptr_t>(from) % 16 == 0) {
+    if (has_aligned_piece(first)) {
 #pragma unroll
-      for (int i = 0; i < sizeof(piece) / 16; ++i) {
-        reinterpret_cast<uint4*>(piece.words)[i] = __ldg(reinterpret_cast<const uint4*>(from) + i);
-      }
+      for (int i = 0; i < piece.kVectors; ++i) piece.vector(i) = __ldg(vectors(first) + i);
     } else {
+      const Key* from = at(first);
+      asm volatile("" : "+l"(from));  // or the address is worked out again for each element
       // One instruction turns several bits of a mask into predicates.
       const uint32_t inside =
           overlaps_piece(first) ? ((1u << min(n - first, kPiece)) - 1) & from_row_start(first) : 0;
@@ -84,24 +79,71 @@ struct Row {
       for (int i = 0; i < kPiece; ++i) {
         const Word<Key> bits = inside & 1u << i ? __ldg(from + i) : padding;
         if (i % kPerWord == 0) piece.words[i / kPerWord] = 0;
-        piece.words[i / kPerWord] |= bits << (i % kPerWord * 8 * sizeof(Key));
+        piece.words[i / kPerWord] += bits << (i % kPerWord * 8 * sizeof(Key));
       }
+    }
+    return piece;
+  }
+
+  // Like `load`, but where no piece of the warp is padded, its lanes may get each other's elements. Adjacent
+  // lanes then read adjacent bytes, which is faster.
+  __device__ Piece<Key> load_in_any_order(uint32_t first, Word<Key> padding) const {
+    constexpr int kVectors = Piece<Key>::kVectors;
+    if (kVectors == 1 || !__all_sync(kAllLanes, has_aligned_piece(first))) return load(first, padding);
+    const unsigned lane = threadIdx.x % kWarp;
+    Piece<Key> piece;
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      piece.vector(i) =
+          __ldg(vectors(__shfl_sync(kAllLanes, first, (i * kWarp + lane) / kVectors)) + lane % kVectors);
     }
     return piece;
   }
 };
 
+// The best element has the smallest key. Rows are padded with the worst value of the dtype.
 template <class Key>
-__device__ __forceinline__ void encode(const Piece<Key>& piece, const KeyCodec<Key>& codec, Word<Key>* keys) {
-  // Both branches say the same; deciding once spares each key the test.
-  if (codec.is_float()) {
-#pragma unroll
-    for (int i = 0; i < kPiece; ++i) keys[i] = codec.encode(piece[i]);
-  } else {
-#pragma unroll
-    for (int i = 0; i < kPiece; ++i) keys[i] = codec.encode(piece[i]);
+class Order {
+ public:
+  Word<Key> worst_bits;
+  Word<Key> worst_key;
+
+  explicit Order(const TopK& p) : codec_(p.type, p.largest), wide_codec_(widened(p.type), p.largest) {
+    const Key infinity = p.type.infinity, minus_infinity = infinity | codec_.kSign, nan = infinity + 1;
+    worst_bits = !codec_.is_float() ? codec_.decode(~Key{0}) : p.largest ? minus_infinity : nan;
+    worst_key = codec_.encode(worst_bits);
   }
-}
+
+  // The same as KeyCodec's, but worked out at the top of a register, which takes fewer instructions.
+  __device__ Word<Key> encode(Key bits) const {
+    return wide_codec_.encode(Word<Key>{bits} << kSpare) >> kSpare;
+  }
+
+  __device__ void encode(const Piece<Key>& piece, Word<Key>* keys) const {
+    // Both branches say the same; deciding once spares each key the test.
+    if (wide_codec_.is_float()) {
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) keys[i] = encode(piece[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) keys[i] = encode(piece[i]);
+    }
+  }
+
+  // Some element that has this key.
+  __device__ Key decode(Key key) const { return codec_.decode(key); }
+
+ private:
+  static constexpr int kSpare = 8 * (sizeof(Word<Key>) - sizeof(Key));
+
+  // The spare bits of infinity are set, so that the NaN just above it differs in the bits that are kept.
+  static KeyType widened(KeyType type) {
+    return {sizeof(Word<Key>), type.is_signed, type.infinity ? ((type.infinity + 1) << kSpare) - 1 : 0};
+  }
+
+  KeyCodec<Key> codec_;
+  KeyCodec<Word<Key>> wide_codec_;
+};
 
 template <class W, int kCount>
 __device__ __forceinline__ W smallest(const W (&keys)[kCount]) {
@@ -133,68 +175,5 @@ __device__ __forceinline__ W group_min(W value, int lanes) {
   }
   return value;
 }
-
-// The selected keys are those below `threshold`, and the first `ties` of those equal to it.
-template <class W>
-struct Cut {
-  W threshold;
-  uint32_t ties;
-};
-
-struct Tally {
-  uint32_t below = 0, equal = 0;
-
-  __device__ uint32_t selected(uint32_t ties) const { return below + min(equal, ties); }
-
-  // One word that sums like the pair, while both sums stay under 2^16.
-  __device__ uint32_t packed() const { return below | equal << 16; }
-  __device__ Tally plus_packed(uint32_t word) const {
-    return {below + (word & 0xffff), equal + (word >> 16)};
-  }
-};
-
-// 2 * bits + the carry of a + b. A comparison recorded this way takes the integer unit one instruction, not
-// three.
-__device__ __forceinline__ void append_carry(uint32_t& bits, uint32_t a, uint32_t b) {
-  asm("{ .reg .u32 sum; add.cc.u32 sum, %1, %2; addc.u32 %0, %0, %0; }" : "+r"(bits) : "r"(a), "r"(b));
-}
-__device__ __forceinline__ void append_carry(uint32_t& bits, uint64_t a, uint64_t b) {
-  asm("{ .reg .u64 sum; add.cc.u64 sum, %1, %2; addc.u32 %0, %0, %0; }" : "+r"(bits) : "l"(a), "l"(b));
-}
-
-// Which of a thread's keys, a bit for each, lie below a threshold and which on it.
-struct Marks {
-  uint32_t below = 0, equal = 0;
-
-  Marks() = default;
-
-  // `first` is the position of keys[0]. Padding can tie with the threshold. After the row it is never
-  // reached; before the row it would be, so it is unmarked.
-  template <class W, int kCount>
-  __device__ Marks(const W (&keys)[kCount], W threshold, uint32_t first) {
-    constexpr uint32_t kAll = ~0u >> (32 - kCount);
-    uint32_t at_least = 0, above = 0;
-#pragma unroll
-    for (int i = kCount - 1; i >= 0; --i) {
-      append_carry(at_least, keys[i], -threshold);
-      append_carry(above, keys[i], ~threshold);
-    }
-    if (threshold == 0) at_least = kAll;
-    below = at_least ^ kAll;
-    equal = at_least & ~above & from_row_start(first);
-  }
-
-  __device__ Tally tally() const { return {uint32_t(__popc(below)), uint32_t(__popc(equal))}; }
-
-  // Calls emit(place in the result, i) for each selected keys[i], given the tally of all earlier keys.
-  template <class Emit>
-  __device__ void for_each_selected(Tally earlier, uint32_t ties, Emit emit) const {
-    const uint32_t room = ties - min(earlier.equal, ties);
-    uint32_t taken = room > 0 ? equal : 0;
-    while (__popc(taken) > room) taken ^= 0x80000000u >> __clz(taken);
-    uint32_t place = earlier.selected(ties);
-    for (taken |= below; taken != 0; taken &= taken - 1) emit(place++, __ffs(taken) - 1);
-  }
-};
 
 }  // namespace gatherops::selection

@@ -17,9 +17,11 @@ constexpr int kPiece = 1 << kPieceShift;
 constexpr int kMaxChunkShift = kPieceShift + 5;
 
 constexpr int kMinPyramidRow = 4096;
-constexpr int kMinPyramidRatio = 2 * kPiece;  // n / k; below it, most of the row would be read twice
-constexpr int kMaxApex = 16384;               // a level this short needs none above it
-constexpr int kGatherBudget = 8192;           // chunks grow while k of them hold no more elements
+// The least n / k at which a pyramid pays, since it reads k chunks twice. The grid's other way is costlier.
+constexpr int kMinRatioForBlock = 64;
+constexpr int kMinRatioForGrid = 32;
+constexpr int kMaxApex = 16384;      // a level this short needs none above it
+constexpr int kGatherBudget = 8192;  // chunks grow while k of them hold no more elements
 constexpr int kMaxLevels = 6;
 constexpr int kGridTile = 4096;  // elements that a block of the grid-wide selection reads at a time
 constexpr int kMaxSpans = 512;   // blocks that share a row there
@@ -71,7 +73,7 @@ constexpr bool block_can_descend(int64_t k, int key_bytes) { return k * kPiece <
 inline Pyramid pyramid_for_block(int64_t n, int64_t k, int key_bytes) {
   Pyramid pyramid(n);
   const bool pays =
-      with_skew(n) > block_capacity(key_bytes) || (n >= kMinPyramidRow && n >= k * kMinPyramidRatio);
+      with_skew(n) > block_capacity(key_bytes) || (n >= kMinPyramidRow && n >= k * kMinRatioForBlock);
   if (!block_can_descend(k, key_bytes) || !pays) return pyramid;
   do {
     pyramid.add_level(k, kGatherBudget);
@@ -82,7 +84,7 @@ inline Pyramid pyramid_for_block(int64_t n, int64_t k, int key_bytes) {
 // For a k too large for that: one level, if it pays.
 inline Pyramid pyramid_for_grid(int64_t n, int64_t k) {
   Pyramid pyramid(n);
-  if (n >= k * kMinPyramidRatio) pyramid.add_level(k, n);
+  if (n >= k * kMinRatioForGrid) pyramid.add_level(k, n);
   return pyramid;
 }
 
@@ -92,10 +94,15 @@ GATHEROPS_HD constexpr int grid_passes(int key_bytes) {
   return ceil_div(8 * key_bytes, grid_digit_bits(key_bytes));
 }
 
-// A histogram and a little state for each pass, and two counts for each block.
+// A histogram for each pass, and a little state before and after each.
+GATHEROPS_HD constexpr int64_t grid_search_bytes(int key_bytes) {
+  return grid_passes(key_bytes) * ((4 << grid_digit_bits(key_bytes)) + 16) + 16;
+}
+
+// That, and two counts for each block.
 constexpr int64_t grid_select_bytes(int64_t n, int key_bytes) {
   const int64_t spans = std::min<int64_t>(ceil_div(with_skew(n), kGridTile), kMaxSpans);
-  return grid_passes(key_bytes) * ((4 << grid_digit_bits(key_bytes)) + 16) + 16 + round_up(8 * spans, 16);
+  return grid_search_bytes(key_bytes) + round_up(8 * spans, 16);
 }
 
 // Whether one block for each row is sure to do, so that there is no scratch for the grid.

@@ -11,10 +11,6 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kListStride = kThreads + 1;  // odd, so that the entries of one list lie in different banks
 
-// Narrow elements move to the top of a register, where they encode in fewer instructions.
-template <class Key>
-constexpr int kWidening = 8 * (sizeof(Word<Key>) - sizeof(Key));
-
 // Takes a row's best k keys from the sorted lists of its lanes, and notes their offsets in `lists`. Of the
 // lanes that offer the best key, the first wins. Padding follows every element, so it never does.
 template <int kLanes, class W>
@@ -40,9 +36,8 @@ __device__ __forceinline__ void merge_for(int lanes, Args... args) {
 }
 
 template <class Key>
-__global__ void __launch_bounds__(kThreads, sizeof(Key) == 8 ? 6 : 12)
-    warp_top_k(Level input, int64_t rows, int k, int lane_shift, KeyCodec<Word<Key>> codec, Key padding,
-               Key* values, int32_t* indices) {
+__global__ void __launch_bounds__(kThreads) warp_top_k(Level input, int64_t rows, int k, int lane_shift,
+                                                       Order<Key> order, Key* values, int32_t* indices) {
   using W = Word<Key>;
   constexpr int kPerVector = 16 / sizeof(W);
   struct alignas(16) Vector {
@@ -57,12 +52,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(Key) == 8 ? 6 : 12)
   const int block_rows = clamp(rows - first_row, 0, kThreads >> lane_shift);
   const Row<Key> row(input, first_row + min(local_row, block_rows - 1));
 
-  const Piece<Key> piece = row.load((threadIdx.x & (lanes - 1)) * kPiece, padding);
-  Piece<W> widened;
-#pragma unroll
-  for (int i = 0; i < kPiece; ++i) widened.words[i] = W{piece[i]} << kWidening<Key>;
   W keys[kPiece];
-  encode(widened, codec, keys);
+  order.encode(row.load((threadIdx.x & (lanes - 1)) * kPiece, order.worst_bits), keys);
 #pragma unroll
   for (int i = 0; i < kPiece; ++i) unsorted[i / kPerVector][threadIdx.x].keys[i % kPerVector] = keys[i];
   network::sort_in_thread<false>(keys);
@@ -102,10 +93,8 @@ void top_k_in_warps(const TopK& p, Stream stream) {
   const int lane_shift = std::bit_width(uint32_t(p.n - 1) / kPiece), block_rows = kThreads >> lane_shift;
   const Grid grid{ceil_div(p.rows, block_rows), kThreads, block_rows * p.k * int{sizeof(uint16_t)}};
   with_word(p.type.bytes, [&]<class Key>(Key) {
-    const KeyType widened{sizeof(Word<Key>), p.type.is_signed, p.type.infinity << kWidening<Key>};
-    launch(warp_top_k<Key>, grid, stream, Level{p.x, p.n}, p.rows, int(p.k), lane_shift,
-           KeyCodec<Word<Key>>(widened, p.largest), Order<Key>(p).worst_bits, static_cast<Key*>(p.values),
-           p.indices);
+    launch(warp_top_k<Key>, grid, stream, Level{p.x, p.n}, p.rows, int(p.k), lane_shift, Order<Key>(p),
+           static_cast<Key*>(p.values), p.indices);
   });
 }
 
