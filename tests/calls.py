@@ -64,7 +64,7 @@ CALLS = {
     "gather_idx_grouped": Call(
         lambda m, x, i: m.gather_idx(x, i, mode="clip"),
         numpy_ops.gather_idx,
-        (floats("b", 3, "c"), ints(3, "b", 300)),
+        (floats("b", 3, "c"), ints(3, "b", 2100)),
     ),
     "multiplex": Call(
         lambda m, x, y, i: m.multiplex([x, y, x], i, mode="fill", fill_value=3),

@@ -121,7 +121,7 @@ def test_nested_vmap(kernels, data, name, batch, seed):
     for i in range(count):
         own = [size for size, level in zip(batch, mapped) if level[i]]
         entries = np.stack([call.make(rng)[i] for _ in np.ndindex(*own)])
-        args.append(entries.reshape(*own, *entries.shape[1:]))
+        args.append(entries.reshape((*own, *entries.shape[1:])))
 
     def example(index):
         return call.numpy(

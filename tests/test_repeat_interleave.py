@@ -45,6 +45,19 @@ def test_ragged_sizes(kernels, shape, axis, mean, pattern):
     checks.ragged(kernels, shape, axis, pattern, mean, dtype=jnp.bfloat16, seed=1)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 9, 40, 256])
+def test_every_count_up_to_300(kernels, width):
+    rng = np.random.default_rng(0)
+    counts = rng.permutation(np.arange(602, dtype=np.int32) // 2)
+    x, ct = (samples.summands(rng, (n, width), np.float32) for n in (counts.size, counts.sum()))
+
+    def call(ops, x, counts):
+        return ops.repeat_interleave(x, counts, 0, output_size=len(ct))
+
+    kernels.check(call, x, counts, want=x.repeat(counts, 0))
+    kernels.check(pullback(call, x.shape, x.dtype), ct, counts, want=numpy_ops.repeat_grad(ct, counts, 0))
+
+
 @pytest.mark.parametrize("shape", [(70_000, 3), (5, 30_000), (40, 100, 33)])
 def test_counts_for_each_example(kernels, shape):
     rng, size = np.random.default_rng(0), 2 * shape[1]

@@ -54,6 +54,7 @@ def _gathers() -> list[Point]:
         at(gather_idx, (16, 4, 98304), "bf16", picks=4),
         at(gradient(gather_idx), (16, 4, 98304), "bf16", picks=4),
         at(gradient(gather_idx), (64, 256, 128), "f32", picks=256).one_more("picks"),
+        at(gradient(gather_idx), (16, 256, 128), "f32", picks=2048).one_more("picks"),
     ]
 
 

@@ -26,8 +26,8 @@ struct Scatter {
   std::byte* out;   // [batch, picks.limit, slice_bytes]
 };
 
-// out[b, s] = the sum of updates[b, m] over all m with picks(b, m) = s, in a fixed order. Each row of the
-// result looks at every id, so callers send more than a few hundred ids through group_by and SegmentSum.
+// out[b, s] = the sum of updates[b, m] over all m with picks(b, m) = s, in a fixed order. On CUDA each
+// range of rows scans every id, so callers send thousands of ids through GroupBy and SegmentSum instead.
 struct ScatterSum {
   int64_t batch;
   Picks picks;

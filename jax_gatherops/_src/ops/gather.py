@@ -16,8 +16,11 @@ from jax_gatherops._src.ops.repeat import SEGMENT_SUM
 from jax_gatherops._src.primitive import Op, Run
 from jax_gatherops._src.signature import Dim, Labels, Signature, around, fill_attributes
 
-# The kernel of SCATTER_SUM reads all ids for each row that it writes. More than these are grouped first.
-_MAX_SCANNED_IDS = 256
+# On CUDA, each block of SCATTER_SUM scans all ids for its own range of rows. Grouping the ids first is quicker
+# for many ids, and sooner if there are many rows too.
+_MAX_SCANNED_IDS = 2048
+_MAX_RESCANNED_IDS = 1024
+_MANY_ROWS = 2048
 
 
 def _labels(ids: Array, axis: int, rank: int) -> tuple[Labels, Labels, Labels]:
@@ -50,7 +53,9 @@ SCATTER_SUM = Op("gatherops_scatter_sum_v1", "gather_idx", _scatter, oracle.scat
 
 def _is_too_large_to_scan(updates: ShapedArray, ids: ShapedArray, *, limit: Dim, **params: Any) -> bool:
     count = ids.shape[-1]
-    return isinstance(count, int) and isinstance(limit, int) and count > _MAX_SCANNED_IDS and limit > 0
+    if jax.export.is_symbolic_dim(count) or jax.export.is_symbolic_dim(limit) or limit == 0:
+        return False
+    return count > (_MAX_RESCANNED_IDS if limit > _MANY_ROWS else _MAX_SCANNED_IDS)
 
 
 def _sum_by_group(
