@@ -10,8 +10,7 @@ namespace {
 
 constexpr int kMaxThreads = 1024, kMaxBeams = 512;
 
-// In the units of beam/costs.h: ranking one pair of paths on chip, and the launches that sort and scan off
-// chip.
+// In the units of beam/costs.h: ranking one pair of paths on chip, and sorting and scanning off chip.
 constexpr double kPairCost = 0.06, kSortAndScanCost = 12000;
 
 struct Rankings {

@@ -32,8 +32,7 @@ __global__ void __launch_bounds__(kWalkThreads)
     return trellis.is_slot(trellis.parents[trellis.offset(parents_entry, step, source) + slot]);
   };
 
-  // To spare the atomics, a thread keeps quiet if the step above its chunk is live, or its neighbour knows as
-  // much.
+  // To spare atomics, a thread keeps quiet if the step above its chunk is live or its neighbour has as much.
   const int above = grid.chunks.top(chunk) + 1, bottom = above - grid.chunks.steps_in(chunk);
   int length = above < num_steps && is_live(above) ? 0 : min(above, num_steps);
   while (length > bottom && !is_live(length - 1)) --length;

@@ -15,16 +15,16 @@ constexpr int kMaxThreads = 1024;
 constexpr int kFullWidth = 32;
 
 // Up to this many steps, setting up a general walk takes longer than walking.
-constexpr int kMaxFewSteps = 4;
+constexpr int kMaxFewSteps = 8;
 
-// For int32 parents, no vmap, and neither lengths nor slots. A thread for each of the `lanes` slots of a
-// step.
+// For int32 parents, no vmap, and neither lengths nor slots. A thread for each of a step's `lanes` slots.
 template <class Id>
 __global__ void __launch_bounds__(kWalkThreads)
     walk_few_steps(const Id* __restrict__ ids, const int32_t* __restrict__ parents, Id* out, Id pad,
                    int steps, int lanes, Divisor<uint32_t> beams) {
   const int lane = WalkGrid::index(), slot_zero = beams.quotient(lane) * beams.value();
   if (lane >= lanes) return;
+#pragma unroll 1
   for (int step = 0; step < steps - 1; ++step) {
     prefetch_to_l2(ids + step * lanes + lane);
     if (step > 0) prefetch_to_l2(parents + step * lanes + lane);

@@ -90,8 +90,7 @@ class OnChipTrellis {
     int lane = Walk(parents(entered), chunks, entered, end).leave();
     int jump = Walk(parents(chunk), chunks, chunk, {chunks.steps, x}).leave();
 
-    // In the round for `span`, `jump` leads across that many chunks. A path takes it if its distance has that
-    // bit.
+    // In each round, `jump` leads across `span` chunks. A path takes it if its distance has that bit.
     int at = entered - 1;
     const int distance = max(at - chunk, 0);
     for (int span = 1, buffer = 0; span < chunks.count; span *= 2, buffer ^= blockDim.x) {

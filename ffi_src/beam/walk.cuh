@@ -7,7 +7,6 @@
 #include "beam/problem.h"
 #include "common/launch.cuh"
 #include "common/map_entry.cuh"
-#include "common/prefetch.cuh"
 
 namespace gatherops::beam {
 
@@ -48,6 +47,10 @@ __device__ __noinline__ inline int64_t read_present(const OptionalInts& ints, in
 }
 __device__ inline int64_t read_or(const OptionalInts& ints, int64_t i, int64_t absent) {
   return ints.values.data ? read_present(ints, i) : absent;
+}
+
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // The address of a step's row, which moves down through the steps.

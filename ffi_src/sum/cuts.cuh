@@ -1,19 +1,18 @@
-// Segments that reach across the cuts between tiles: the partial sums they leave, and the kernel that joins
-// them.
+// Segments that reach across the cuts between tiles: their partial sums, and the kernel that joins them.
 #pragma once
 
-#include "common/prefetch.cuh"
 #include "sum/sums.cuh"
 
 namespace gatherops::sum {
 
 // A block joins one strip of columns at neighbouring cuts, with a team of kJoinLanes for each cut.
 constexpr int kJoinLanes = 4, kJoinCuts = kThreads / kJoinLanes;
-constexpr int kJoinBytesInFlight = 128;  // for each thread
-constexpr int kJoinBlocks = 4;           // on one multiprocessor
+constexpr int kJoinInFlight = 8;
+constexpr int kJoinBlocks = 4;  // on one multiprocessor
 
-template <class Float>
-using JoinColumns = ColumnShare<Float, 4, kJoinLanes>;
+// A lane has one vector's worth of partial sums, which it loads as such if the rows are aligned.
+template <class Float, bool kPacked>
+using JoinColumns = ColumnShare<Float, kVectorBytes / sizeof(Accumulator<Float>), kPacked ? 1 : kJoinLanes>;
 
 // The first segment that ends after a tile's edge, and the position where it begins.
 struct alignas(16) Edge {
@@ -47,8 +46,7 @@ struct Cuts {
 // A segment by the last of the cuts that it crosses.
 struct CutSegment {
   int64_t cut, out_row;
-  int crossed;   // zero if no segment has this as its last cut
-  bool goes_on;  // whether the segment at this cut also reaches the next
+  int crossed;  // zero if no segment has this as its last cut
 };
 
 __device__ inline CutSegment segment_after(int64_t cut, const Tiles& tiles, int64_t segments) {
@@ -56,20 +54,20 @@ __device__ inline CutSegment segment_after(int64_t cut, const Tiles& tiles, int6
   const Edge edge = tiles.edges[cut];
   const int64_t next = tile + 1 < tiles.count ? tiles.edges[cut + 1].segment : segments;
   const int crossed = edge.segment < next ? tile - tiles.rows.quotient(edge.begin + tiles.overlap) : 0;
-  return {cut, int64_t(tiles.cuts.quotient(cut)) * segments + edge.segment, crossed,
-          edge.segment == next && next < segments};
+  return {cut, int64_t(tiles.cuts.quotient(cut)) * segments + edge.segment, crossed};
 }
 
 // A segment of few parts is one thread's work. At most one longer segment can end among a block's cuts, and
 // all its threads share that.
-template <class Float>
+template <class Float, bool kPacked>
 __global__ void __launch_bounds__(kThreads, kJoinBlocks)
     join_cut_segments(Tiles tiles, Cuts<Accumulator<Float>> cuts, int64_t segments, int64_t width,
                       Divisor<uint32_t> strips, Float* out) {
-  using Share = JoinColumns<Float>;
+  using Share = JoinColumns<Float, kPacked>;
+  constexpr int64_t kStripColumns = kJoinLanes * Share::kColumns;
   __shared__ CutSegment long_segment;
-  const int64_t strip_begin = int64_t{strips.remainder(blockIdx.x)} * Share::kSpan;
-  const Share share(threadIdx.x % kJoinLanes, min(width - strip_begin, int64_t{Share::kSpan}));
+  const int64_t strip_begin = int64_t{strips.remainder(blockIdx.x)} * kStripColumns;
+  const Share share(threadIdx.x % kJoinLanes, min(width - strip_begin, kStripColumns));
   const int64_t column = strip_begin + share.first;
   const int team = threadIdx.x / kJoinLanes;
 
@@ -78,19 +76,17 @@ __global__ void __launch_bounds__(kThreads, kJoinBlocks)
     Sums<Share> sums;
     if (share.is_empty()) return sums;
     const auto* partials = cuts.partials + column;
-    typename Share::template Values<Accumulator<Float>> last{};
+    decltype(share.load(partials)) last{};
     if (first == 0) last = share.load(partials + cuts.after(segment.cut) * width);
-    sums.template add_rows<kJoinBytesInFlight / sizeof(last)>(
-        partials + cuts.before(segment.cut - first) * width, -cuts.before(stride) * width,
-        (segment.crossed - first + stride - 1) / stride, share);
+    sums.template add_rows<kJoinInFlight>(partials + cuts.before(segment.cut - first) * width,
+                                          -cuts.before(stride) * width,
+                                          (segment.crossed - first + stride - 1) / stride, share);
     sums.add(last);
     return sums;
   };
 
   const int64_t cut = int64_t{strips.quotient(blockIdx.x)} * kJoinCuts + team;
   const CutSegment own = cut < cuts.count ? segment_after(cut, tiles, segments) : CutSegment{};
-  // Some other block will take the parts of a long segment one after another, so bring them into L2 for it.
-  if (own.goes_on && !share.is_empty()) prefetch_to_l2(cuts.partials + cuts.before(cut) * width + column);
   const bool is_long = own.crossed >= kJoinCuts;
   if (is_long && share.first == 0) long_segment = own;
   const bool any_long = __syncthreads_or(is_long);
@@ -102,13 +98,13 @@ __global__ void __launch_bounds__(kThreads, kJoinBlocks)
   if (team == 0 && !share.is_empty()) sums.store(out + long_segment.out_row * width + column, share);
 }
 
-template <class Float>
+template <class Float, bool kPacked>
 void join(const Tiles& tiles, const Cuts<Accumulator<Float>>& cuts, int64_t segments, int64_t width,
           Float* out, Stream stream) {
   if (cuts.count == 0) return;
-  const int64_t strips = ceil_div(width, JoinColumns<Float>::kSpan);
-  launch(join_cut_segments<Float>, {ceil_div(cuts.count, kJoinCuts) * strips, kThreads}, stream, tiles, cuts,
-         segments, width, Divisor<uint32_t>(strips), out);
+  const int64_t strips = ceil_div(width, kJoinLanes * JoinColumns<Float, kPacked>::kColumns);
+  launch(join_cut_segments<Float, kPacked>, {ceil_div(cuts.count, kJoinCuts) * strips, kThreads}, stream,
+         tiles, cuts, segments, width, Divisor<uint32_t>(strips), out);
 }
 
 }  // namespace gatherops::sum

@@ -11,8 +11,8 @@ namespace {
 
 // Direct sums are for inputs of up to this size, with few repeats, or with rows so narrow that the lanes of a
 // warp can share a sum.
-constexpr int64_t kMaxDirectBytes = 64 << 20, kMaxFewTimes = 8, kMaxSharedTimes = 2048,
-                  kMaxSharedRowBytes = 16;
+constexpr int64_t kMaxDirectBytes = 32 << 20, kMaxFewTimes = 8;
+constexpr int64_t kMaxSharedTimes = 2048, kMaxSharedRowBytes = 16;
 
 // A streaming block reads runs of this many bytes of a row, or shorter ones to make kMinStreams blocks.
 constexpr int64_t kStreamBytes = 512, kMinStreams = 256;
@@ -39,13 +39,15 @@ __device__ void sum_few_floats(const Tile<OneColumn<Float>>& tile, const Strips&
       Sums<OneColumn<Float>> sums[kSlicesAtOnce];
       int begins[kSlicesAtOnce];
 #pragma unroll
-      for (int k = 0; k < kSlicesAtOnce; ++k)
+      for (int k = 0; k < kSlicesAtOnce; ++k) {
         begins[k] = min(i + k * teams, slices - 1) * (times * strips.pitch);
+      }
 #pragma unroll 1
       for (int j = 0; j < times; ++j) {
 #pragma unroll
-        for (int k = 0; k < kSlicesAtOnce; ++k)
+        for (int k = 0; k < kSlicesAtOnce; ++k) {
           sums[k].add(column.at(begins[k] + (j ^ order) * strips.pitch));
+        }
       }
 #pragma unroll
       for (int k = 0; k < kSlicesAtOnce; ++k, to += step) {

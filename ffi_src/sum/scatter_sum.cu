@@ -55,16 +55,18 @@ __device__ void make_lists(const Picks& picks, const Plan& plan, int64_t first_e
         static_cast<const int32_t*>(picks.ids.data) + first_entry * picks.count + first_id + threadIdx.x;
     int32_t loaded[kMaxUpdates / kThreads];
 #pragma unroll
-    for (int j = 0; j < kMaxUpdates; j += kThreads)
+    for (int j = 0; j < kMaxUpdates; j += kThreads) {
       loaded[j / kThreads] = j + threadIdx.x < updates ? ids[j] : 0;
+    }
 #pragma unroll
     for (int j = 0; j < kMaxUpdates; j += kThreads) {
       if (j + threadIdx.x < updates) set_row(j + threadIdx.x, loaded[j / kThreads]);
     }
   } else {
 #pragma unroll 1
-    for (int update = threadIdx.x; update < updates; update += kThreads)
+    for (int update = threadIdx.x; update < updates; update += kThreads) {
       set_row(update, picks.ids[id_index(update)]);
+    }
   }
 #pragma unroll 1
   for (int i = threadIdx.x; i < results; i += kThreads) lists.heads[i] = kEndOfList;

@@ -1,6 +1,5 @@
 // The gradient of a ragged repeat. Positions are cut into equal tiles whatever the counts are, and a tile
-// writes the segments that end in it. Where those are too many, as in a run of zeros, helper blocks take
-// over.
+// writes the segments that end in it. Where a run of zeros makes those too many, helper blocks take over.
 #include "common/map_entry.cuh"
 #include "common/paths.h"
 #include "repeat/problem.h"
@@ -18,14 +17,16 @@ constexpr int64_t kOverlapFraction = 16, kMaxOverlap = 64;
 // Up to this many counts and this size, every block scans and searches for itself, which saves two launches.
 constexpr int64_t kMaxScannedInBlock = 1024, kMaxScannedInBlockBytes = 64 << 20;
 
-// A round is the segments whose offsets are in shared memory together. It has one for every few rows of a
-// tile.
+// A round is the segments whose offsets are in shared memory together: one for every few rows of a tile.
 constexpr int64_t kMinRound = 256, kMaxRound = 2048, kRowsPerOffset = 4;
+
+// A helper writes as much as a few tiles hold. The smaller the problem, the sooner it would wait for one.
+constexpr int64_t kBytesPerQuotaTile = 128 << 20, kMaxQuotaTiles = 4;
 
 // Up to this size, a second launch costs more than narrow strips do.
 constexpr int64_t kMaxOneLaunchBytes = 4 << 20;
 
-// Narrower rows pay too little towards the record of a cut (see partial_sum_bytes), so they get fewer cuts.
+// Narrower rows pay too little towards the Edge of a cut (see partial_sum_bytes), so they get fewer cuts.
 constexpr int64_t kMinRecordColumns = sizeof(Edge) / 2, kMinNarrowRows = 3 * kMinSumPart;
 
 // From this many entries on, those of up to this size are too small for a block each.
@@ -70,8 +71,8 @@ struct EntryOffsets {
 // A warp for each cut. In the kernel that sums, every load of the search would queue behind whole tiles.
 __global__ void __launch_bounds__(kThreads)
     find_edges(const __grid_constant__ SegmentSum p, Tiles tiles, Offsets offsets) {
-  const int64_t cut = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp,
-                entry = tiles.cuts.quotient(cut);
+  const int64_t cut = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp;
+  const int64_t entry = tiles.cuts.quotient(cut);
   if (entry >= p.batch) return;
   const int64_t position = (tiles.cuts.remainder(cut) + 1) * tiles.rows.value();
   const Edge edge =
@@ -112,8 +113,9 @@ __device__ void write_job(const Job& job, const Tile<Share>& tile, const Plan& p
       bool any_long =
           is_long(head_end - plan.tiles.overlap) || (has_tail && is_long(job.rows - job.tail_begin));
 #pragma unroll 1
-      for (int i = threadIdx.x + has_head; i < n; i += kThreads)
+      for (int i = threadIdx.x + has_head; i < n; i += kThreads) {
         any_long |= is_long(bounds[i + 1] - bounds[i]);
+      }
       has_groups = __syncthreads_or(any_long);
       if (has_groups) tile.add_up_groups();
     }
@@ -145,8 +147,8 @@ __global__ void __launch_bounds__(kThreads, kTilesPerProcessor)
                  Cuts<Accumulator<typename Share::Float>> cuts) {
   extern __shared__ __align__(kTileAlignment) std::byte shared[];
   uint32_t* round = reinterpret_cast<uint32_t*>(shared);
-  const int strip = plan.strips.count.remainder(blockIdx.x),
-            entry_job = plan.strips.count.quotient(blockIdx.x);
+  const int strip = plan.strips.count.remainder(blockIdx.x);
+  const int entry_job = plan.strips.count.quotient(blockIdx.x);
   const int entry = plan.jobs.quotient(entry_job), index = plan.jobs.remainder(entry_job);
   const Tiles& tiles = plan.tiles;
   const int tile_rows = tiles.rows.value(), overlap = index > 0 ? tiles.overlap : 0;
@@ -232,8 +234,8 @@ __global__ void __launch_bounds__(kThreads)
 
 Plan make_plan(const SegmentSum& p, Workspace& scratch, Stream stream) {
   const int64_t total = p.counts.total, segments = p.counts.segments, row_bytes = p.width * bytes_of(p.type);
-  const int64_t problem_bytes = p.batch * (total + segments) * row_bytes,
-                tile_bytes = tile_bytes_for(problem_bytes);
+  const int64_t problem_bytes = p.batch * (total + segments) * row_bytes;
+  const int64_t tile_bytes = tile_bytes_for(problem_bytes);
   int64_t rows = std::max(tile_bytes / row_bytes, p.width < kMinRecordColumns ? kMinNarrowRows : kMinSumPart);
   const bool is_small =
       problem_bytes <= kMaxOneLaunchBytes && total * std::min(row_bytes, kSectorBytes) <= kMaxTileBytes;
@@ -243,9 +245,8 @@ Plan make_plan(const SegmentSum& p, Workspace& scratch, Stream stream) {
   const Strips strips(p.x.data, (p.x.map(p.batch - 1) + 1) * total, p.type, p.width, p.out,
                       tile_bytes / std::max(rows, std::min(segments, kMinSumPart)));
 
-  // The longer the segments are on average, the less likely is a helper to be needed, so there are fewer.
-  const int quota = std::bit_ceil<uint32_t>(std::max<int64_t>(tile_bytes / strips.bytes, 1) *
-                                            clamp(total / segments, 1, 4));
+  const int64_t quota_tiles = clamp(problem_bytes / kBytesPerQuotaTile, 1, kMaxQuotaTiles);
+  const int quota = std::bit_ceil<uint32_t>(std::max<int64_t>(tile_bytes / strips.bytes, 1) * quota_tiles);
   const bool is_few = segments <= kMaxScannedInBlock && problem_bytes <= kMaxScannedInBlockBytes;
   const bool in_block = take_path("segment_sum.scan_in_block", is_few);
   if (!in_block) take_path("segment_sum.scan_first");
@@ -280,7 +281,8 @@ void sum_in_tiles(const SegmentSum& p, Stream stream) {
         plan.round_bytes + strips.tile_bytes(rows) + Tile<Share>::group_bytes(strips, rows);
     launch(sum_segments<Share>, {p.batch * plan.jobs.value() * strips.count.value(), kThreads, shared_bytes},
            stream, p, plan, Tile<Share>::teams(strips), cuts);
-    join(plan.tiles, cuts, p.counts.segments, p.width, reinterpret_cast<Float*>(p.out), stream);
+    join<Float, Share::kPacked>(plan.tiles, cuts, p.counts.segments, p.width, reinterpret_cast<Float*>(p.out),
+                                stream);
   });
 }
 
@@ -289,8 +291,8 @@ void sum_in_tiles(const SegmentSum& p, Stream stream) {
 
 void run(const SegmentSum& p, Stream stream) {
   using namespace sum;
-  const int64_t segments = p.counts.segments,
-                entry_bytes = (p.counts.total + segments) * p.width * bytes_of(p.type);
+  const int64_t segments = p.counts.segments;
+  const int64_t entry_bytes = (p.counts.total + segments) * p.width * bytes_of(p.type);
   if (!take_path("segment_sum.small_entries",
                  p.batch >= kMinSmallEntries && entry_bytes <= kMaxSmallEntryBytes)) {
     return sum_in_tiles(p, stream);

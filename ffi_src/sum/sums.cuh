@@ -23,8 +23,7 @@ constexpr int kSpreadBytes = 256, kMinSpreadBytes = 96;
 template <class Float>
 using Accumulator = std::conditional_t<sizeof(Float) == 8, double, float>;
 
-// Floats as they were loaded. Unpacking them only when they are added keeps two 16-bit floats in one
-// register.
+// Floats as they were loaded. Unpacking them only to add them keeps two 16-bit floats in one register.
 template <class Float>
 struct Vector {
   uint4 bits;
@@ -43,7 +42,7 @@ class ColumnShare {
   static constexpr int kSpan = kColumns * kSpacing;
 
   template <class T>
-  struct alignas(kPacked ? kVectorBytes : sizeof(T)) Values {
+  struct alignas(kPacked ? std::min<int>(kColumns * sizeof(T), kVectorBytes) : sizeof(T)) Values {
     T at[kColumns];
   };
 

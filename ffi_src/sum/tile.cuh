@@ -1,8 +1,7 @@
 // Sums over ranges of the rows that a block holds in shared memory.
 //
 // One thread takes a whole range, for its share of the columns. To bound its work, rows are also added up in
-// groups, and those groups again; a long range takes the groups that lie wholly inside it, so no other row
-// leaks.
+// groups, and those groups again; a long range takes only groups wholly inside it, so no other row leaks.
 #pragma once
 
 #include "sum/strips.cuh"
@@ -81,8 +80,7 @@ class Tile {
   }
 
   // Stores sum_for(i, column) in row `first_row` + i of `out`, for every i in [begin, end). The strip moves
-  // into its margin if may_move(i), which must not depend on the strip, and must be false if the sum uses
-  // groups.
+  // into its margin if may_move(i), which must not depend on the strip, and must be false for a long sum.
   template <class SumFor, class MayMove>
   __device__ void write_rows(Float* out, int64_t first_row, int begin, int end, SumFor sum_for,
                              MayMove may_move) const {
