@@ -6,13 +6,15 @@
 
 namespace gatherops {
 
-constexpr int kMinDirectShiftedBytes =
-    256;  // below this, locating again for each seam costs more than a table
 constexpr int kDirectVectorsInFlight = 2;
 constexpr int kDirectShiftedInFlight = 4;
-constexpr int64_t kMaxBriefBytes = 4 << 20;  // up to here, the shortest code wins: one vector for each thread
+// Below this, locating again for each seam costs more than a table does.
+constexpr int kMinDirectShiftedBytes = 256;
+// A thread moves one vector only if the result is this small, where the shortest code wins, or if the sources
+// are single sectors, where more loads in flight only crowd the caches.
+constexpr int64_t kMaxBriefBytes = 4 << 20;
+constexpr int kSectorBytes = 32;
 
-constexpr int kKeepPercent = 100;
 struct DirectPlan {
   Divisor<uint32_t> slice_bytes;
   uint32_t total_bytes;
@@ -35,7 +37,8 @@ __global__ void __launch_bounds__(kCopyThreads, kMover == kShiftedMover ? 5 : 8)
     return origin;
   };
   std::byte* out = results.arrays[place.part] + begin;
-  move_round<kMover, kInFlight>(tile, 0, origin_of, plan.options, out);
+  const MoveOptions options{plan.options.fill, kInFlight == 1 && plan.options.evict_sources};
+  move_round<kMover, kInFlight>(tile, 0, origin_of, options, out);
   if constexpr (kMover == kShiftedMover) move_seams(tile, origin_of, plan.options.fill, out);
 }
 
@@ -50,9 +53,9 @@ bool try_direct_copy(const Copy& copy, const Source& source, const Results<kCapa
   if (!take_path("copy.direct", suits && are_compact({total_bytes}) && !copy.should_interleave()))
     return false;
 
-  // A result that fits L2 stays there for its reader, if the sources make way.
-  const bool evict_sources =
-      !copy.rereads && written <= kKeepPercent * (device_attribute(cudaDevAttrL2CacheSize) / 100);
+  // Scattered sectors would push out of L2 a result that could stay there for its reader.
+  const bool scattered = !copy.rereads && copy.slice_bytes <= kSectorBytes;
+  const bool evict_sources = scattered && written <= device_attribute(cudaDevAttrL2CacheSize);
   const DirectPlan plan{Divisor<uint32_t>(copy.slice_bytes),
                         uint32_t(total_bytes),
                         {copy.fill, evict_sources},
@@ -63,7 +66,7 @@ bool try_direct_copy(const Copy& copy, const Source& source, const Results<kCapa
   };
   if (mover == kShiftedMover) {
     start.template operator()<kShiftedMover, kDirectShiftedInFlight>();
-  } else if (take_path("copy.brief", written <= kMaxBriefBytes)) {
+  } else if (take_path("copy.brief", written <= kMaxBriefBytes || scattered)) {
     start.template operator()<kVectorBytes, 1>();
   } else {
     start.template operator()<kVectorBytes, kDirectVectorsInFlight>();

@@ -49,21 +49,27 @@ __device__ Origin origin_near(const Borders& tile, OriginOf origin_of, int at) {
   return origin_of(tile.slice_of(min(at, tile.bytes - 1)));
 }
 
-// For slices and addresses that are all multiples of the word.
-template <class Word, int kInFlight, class OriginOf>
+// For slices and addresses that are all multiples of the word. kWhole promises that the tile does not end
+// within the round, which spares the checks.
+template <class Word, int kInFlight, bool kWhole, class OriginOf>
 __device__ void move_words(const Borders& tile, int start, OriginOf origin_of, const MoveOptions& options,
                            std::byte* out) {
   constexpr int kStep = step_bytes(sizeof(Word));
-  const int first = start + threadIdx.x * sizeof(Word), left = tile.bytes - first;
+  const int first = start + threadIdx.x * sizeof(Word),
+            left = kWhole ? kInFlight * kStep : tile.bytes - first;
   Origin origins[kInFlight];
   Word held[kInFlight];
 #pragma unroll
-  for (int k = 0; k < kInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
+  for (int k = 0; k < kInFlight; ++k) {
+    const int at = first + k * kStep;
+    origins[k] = kWhole ? origin_of(tile.slice_of(at)) : origin_near(tile, origin_of, at);
+  }
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
     held[k] = fill_word<Word>(options.fill, threadIdx.x * sizeof(Word));
-    if ((k * kStep < left) & !origins[k].is_fill)
+    if ((k * kStep < left) & !origins[k].is_fill) {
       held[k] = load_word<Word>(origins[k].address + first + k * kStep, options);
+    }
   }
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
@@ -158,15 +164,14 @@ __device__ void move_seams(const Borders& tile, OriginOf origin_of, const Fill& 
 
 // Moves kInFlight steps from byte `start` of the tile on. A thread starts all its loads before its first
 // store.
-template <int kMover, int kInFlight, class OriginOf>
+template <int kMover, int kInFlight, bool kWhole = false, class OriginOf>
 __device__ void move_round(const Borders& tile, int start, OriginOf origin_of, const MoveOptions& options,
                            std::byte* out) {
-  if constexpr (kMover == kShiftedMover) move_shifted<kInFlight>(tile, start, origin_of, options.fill, out);
-  if constexpr (kMover == kVectorBytes) move_words<Vector, kInFlight>(tile, start, origin_of, options, out);
-  if constexpr (kMover == 8) move_words<uint64_t, kInFlight>(tile, start, origin_of, options, out);
-  if constexpr (kMover == 4) move_words<uint32_t, kInFlight>(tile, start, origin_of, options, out);
-  if constexpr (kMover == 2) move_words<uint16_t, kInFlight>(tile, start, origin_of, options, out);
-  if constexpr (kMover == 1) move_words<uint8_t, kInFlight>(tile, start, origin_of, options, out);
+  if constexpr (kMover == kShiftedMover) {
+    move_shifted<kInFlight>(tile, start, origin_of, options.fill, out);
+  } else {
+    move_words<WordOf<kMover>, kInFlight, kWhole>(tile, start, origin_of, options, out);
+  }
 }
 
 }  // namespace gatherops

@@ -9,6 +9,7 @@
 
 namespace gatherops {
 
+constexpr int kTableBlocks = 5;  // on a multiprocessor; more would lack the registers for the loads in flight
 constexpr int kTableVectorsInFlight = 4;
 constexpr int kTableWordsInFlight = 8;
 constexpr int kTableTileBytes = 16 << 10;
@@ -43,15 +44,22 @@ struct TablePlan {
 
 template <int kMover, int kInFlight>
 __device__ void move_tile(const Tile& tile, const OriginTable& table, const Fill& fill, std::byte* out) {
+  constexpr int kRoundBytes = kInFlight * step_bytes(kMover);
+  int start = 0;
+  if constexpr (kMover == 1 || kMover == 2) {
 #pragma unroll 1
-  for (int start = 0; start < tile.bytes; start += kInFlight * step_bytes(kMover)) {
+    for (; start + kRoundBytes <= tile.bytes; start += kRoundBytes)
+      move_round<kMover, kInFlight, true>(tile, start, table, {fill}, out);
+  }
+#pragma unroll 1
+  for (; start < tile.bytes; start += kRoundBytes) {
     move_round<kMover, kInFlight>(tile, start, table, {fill}, out);
   }
   if constexpr (kMover == kShiftedMover) move_seams(tile, table, fill, out);
 }
 
 template <class Source, int kCapacity>
-__global__ void __launch_bounds__(kCopyThreads, 5)
+__global__ void __launch_bounds__(kCopyThreads, kTableBlocks)
     copy_tabled(const __grid_constant__ TablePlan plan, const __grid_constant__ Source source,
                 const __grid_constant__ Results<kCapacity> results) {
   extern __shared__ const std::byte* table_entries[];
@@ -96,8 +104,8 @@ void copy_through_table(const Copy& copy, const Source& source, const Results<kC
                        : std::min<int>(kNarrowTableTileBytes, kMaxTableSlices * copy.slice_bytes);
   const int64_t written = results.parts * copy.slices * copy.slice_bytes;
   const bool interleave = take_path("copy.interleaved", copy.should_interleave());
-  const Tiling tiling(copy.slices, copy.slice_bytes, share_of_block(written, step_bytes(mover), most),
-                      interleave);
+  const int tile_bytes = share_of_block(written, step_bytes(mover), most, kTableBlocks);
+  const Tiling tiling(copy.slices, copy.slice_bytes, tile_bytes, interleave);
   const TablePlan plan{
       tiling, Divisor<uint32_t>(results.parts), mover, tiling.max_slices(), copy.slice_bytes, copy.fill};
   Grid grid{results.parts * tiling.tiles(), kCopyThreads, plan.max_slices * int64_t{sizeof(void*)}};

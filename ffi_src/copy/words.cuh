@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <tuple>
 
 #include "common/elements.h"
 #include "common/launch.cuh"
@@ -10,6 +12,10 @@ namespace gatherops {
 
 using Vector = uint4;
 constexpr int kVectorBytes = sizeof(Vector);
+
+template <unsigned kBytes>
+using WordOf =
+    std::tuple_element_t<std::countr_zero(kBytes), std::tuple<uint8_t, uint16_t, uint32_t, uint64_t, Vector>>;
 
 __host__ __device__ inline uintptr_t address_of(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);
@@ -31,10 +37,10 @@ __device__ Word fill_word(const Fill& fill, uint32_t offset) {
   }
 }
 
-// A block's share of `work`, a multiple of `least`. It stays under `most` only to reach all multiprocessors.
-inline int share_of_block(int64_t work, int least, int most) {
-  constexpr int kBlocksEach = 2;
-  const int64_t even = ceil_div(work, kBlocksEach * multiprocessors());
+// A block's share of `work`: a multiple of `least`, and under `most` only to give each multiprocessor
+// `blocks`.
+inline int share_of_block(int64_t work, int least, int most, int blocks = 2) {
+  const int64_t even = ceil_div(work, blocks * multiprocessors());
   return round_up(std::min<int64_t>(even, most), least);
 }
 

@@ -40,6 +40,7 @@ void run(const Gather& p, Stream stream) {
     const GatherSource<CompactIndex> source(p);
     if (try_staged_copy(copy, source, p.out, stream) || try_direct_copy(copy, source, into(p.out), stream))
       return;
+    if (take_path("copy.compact_table")) return copy_through_table(copy, source, into(p.out), stream);
   }
   copy_through_table(copy, GatherSource<GeneralIndex>(p), into(p.out), stream);
 }

@@ -10,8 +10,7 @@ namespace {
 constexpr int kMinEngineWords = 128;
 constexpr int kMinThreads = 256, kMaxThreads = 1024;
 constexpr int kInFlight = 4;
-constexpr int kTileBytes =
-    32 << 10;  // for entries with few updates; others get all the shared memory they need
+constexpr int kTileBytes = 32 << 10;  // with few updates; else a tile takes the shared memory it needs
 constexpr int kFewUpdateWords = 4096;
 constexpr int kMaxRereads = 3;        // of an entry with more updates than that
 constexpr int kMinLargeEntries = 28;  // a block takes as long over such an entry as the GPU over this many
@@ -129,13 +128,13 @@ void scatter(const Scatter& p, Stream stream) {
   const int share =
       few ? share_of_block(p.batch * entry_words, kMinThreads, kTileBytes / kWordBytes)
           : std::min<int64_t>(entry_words, (max_shared_bytes() - 2 * kVectorBytes) / kWordBytes);
-  const int64_t words = ceil_div(entry_words, ceil_div(entry_words, share)),
-                per_entry = ceil_div(entry_words, words);
+  const int64_t words = ceil_div(entry_words, ceil_div(entry_words, share));
+  const int64_t per_entry = ceil_div(entry_words, words);
 
   const bool cheap = few || (per_entry <= kMaxRereads && p.batch >= kMinLargeEntries);
   if (take_path("scatter.tiles", cheap && is_compact(p) && are_compact({p.batch * longer}))) {
-    const int64_t entries = std::max<int64_t>(share / longer, 1),
-                  bytes = StagedWords<Word>::shared_bytes(entries * words);
+    const int64_t entries = std::max<int64_t>(share / longer, 1);
+    const int64_t bytes = StagedWords<Word>::shared_bytes(entries * words);
     const EntryTiles tiles{uint32_t(p.batch),       uint32_t(entry_words), uint32_t(update_words),
                            uint32_t(entries),       uint32_t(words),       Divisor<uint32_t>(per_entry),
                            Divisor<uint32_t>(width)};
@@ -160,8 +159,9 @@ void run(const Scatter& p, Stream stream) {
   const int word_bytes = std::min(common_word_bytes(p.slice_bytes | source_bits | address_of(p.out)), 8);
   if (take_path("scatter.engine", p.picks.count == 1 && p.slice_bytes >= kMinEngineWords * word_bytes)) {
     const Copy copy{p.batch * p.picks.limit, p.slice_bytes, source_bits};
-    if (is_compact(p) && try_direct_copy(copy, SingleUpdateSource<CompactIndex>(p), into(p.out), stream))
-      return;
+    const bool done =
+        is_compact(p) && try_direct_copy(copy, SingleUpdateSource<CompactIndex>(p), into(p.out), stream);
+    if (done) return;
     return copy_through_table(copy, SingleUpdateSource<GeneralIndex>(p), into(p.out), stream);
   }
   with_word(word_bytes, [&]<class Word>(Word) { scatter<Word>(p, stream); });

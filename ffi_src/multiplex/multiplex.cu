@@ -119,6 +119,7 @@ void run(const Multiplex& p, Stream stream) {
     for (size_t i = 0; i < p.inputs.size(); ++i) source.arrays[i] = p.inputs[i].data;
     if (try_staged_copy(copy, source, p.out, stream) || try_direct_copy(copy, source, into(p.out), stream))
       return;
+    if (take_path("copy.compact_table")) return copy_through_table(copy, source, into(p.out), stream);
   }
   for (size_t next = 0; next < p.inputs.size();) next = launch_from(p, copy, next, stream);
 }

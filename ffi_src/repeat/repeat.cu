@@ -13,7 +13,8 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kVectorsPerThread = 8;
-constexpr int kMaxCycle = 64;  // in vectors
+constexpr int kMaxRunCycle = 64;  // in vectors; longer ones would leave many threads idle
+constexpr int kMaxSliceCycle = kThreads / 2;
 
 template <class Index>
 struct RepeatSource {
@@ -109,7 +110,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void repeat_narrow(const Repeat& p, Stream stream) {
   const int64_t run_bytes = p.times * p.slice_bytes;
-  const bool short_runs = cycle_of(run_bytes) <= kMaxCycle;
+  const bool short_runs = cycle_of(run_bytes) <= kMaxRunCycle;
   // An even number of vectors, so that no warp writes half a sector.
   const int cycle = std::lcm(cycle_of(short_runs ? run_bytes : p.slice_bytes), 2);
   const int step = kThreads / cycle * cycle * kVectorBytes;
@@ -125,7 +126,7 @@ void repeat_narrow(const Repeat& p, Stream stream) {
 
 void run(const Repeat& p, Stream stream) {
   const bool aligned = (address_of(p.x) | address_of(p.out)) % kVectorBytes == 0;
-  const bool narrow = p.slice_bytes % kVectorBytes != 0 && cycle_of(p.slice_bytes) <= kMaxCycle;
+  const bool narrow = p.slice_bytes % kVectorBytes != 0 && cycle_of(p.slice_bytes) <= kMaxSliceCycle;
   if (take_path("repeat.patterns", aligned && narrow)) return repeat_narrow(p, stream);
   take_path("repeat.engine");
   const Copy copy{p.slices * p.times, p.slice_bytes, address_of(p.x), {}, /*rereads=*/true};

@@ -12,7 +12,8 @@ namespace {
 
 constexpr int kThreads = 512;
 constexpr int kSpan = kThreads * kCountsPerThread;  // counts that a block scans at once
-constexpr int kMaxShortRow = 256;                   // the longest row that goes to the lanes of one warp
+constexpr int kMaxShortRow = 1024;                  // the longest row that goes to the lanes of one warp
+constexpr int kRowsPerCount = 4;  // and beyond kWarp counts, only with this many rows for each
 constexpr int kWantedBlocks = 512;
 
 struct Chunks {
@@ -56,8 +57,8 @@ __global__ void __launch_bounds__(kThreads) sum_chunks(Counts counts, Chunks chu
   const Chunk chunk(counts, chunks);
   Word sum = 0;
   for (int64_t i = chunk.begin + threadIdx.x * kCountsPerThread; i < chunk.end; i += kSpan) {
-    for (Word count : load_counts<Word>(counts, chunk.row * counts.segments + i, chunk.end - i).at)
-      sum = add(sum, count);
+    const auto group = load_counts<Word>(counts, chunk.row * counts.segments + i, chunk.end - i);
+    for (Word count : group.at) sum = add(sum, count);
   }
   sum = sum_threads<kThreads>(sum, add).all;
   if (threadIdx.x == 0) chunk_sums[blockIdx.x] = sum;
@@ -85,8 +86,8 @@ template <class Word>
 void* scan(const Counts& counts, Stream stream) {
   Workspace scratch = counts.scratch;
   Word* offsets = scratch.take<Word>(counts.rows * offset_stride(counts));
-  // A warp takes a round trip for every kWarp counts, which pays only if blocks would have to queue.
-  const int longest = counts.rows > kWantedBlocks ? kMaxShortRow : kWarp;
+  // A warp takes a round trip for every kWarp counts, which pays only if blocks would queue for longer.
+  const int64_t longest = clamp(counts.rows / kRowsPerCount, kWarp, kMaxShortRow);
   if (take_path("scan.lanes", counts.segments <= longest)) {
     const int log_lanes = std::bit_width(uint64_t(clamp(counts.segments, 1, kWarp) - 1));
     launch(scan_short_rows<Word>, {ceil_div(counts.rows << log_lanes, kThreads), kThreads}, stream, counts,
