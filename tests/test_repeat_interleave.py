@@ -86,6 +86,10 @@ def test_empty(backend, shape):
     checks.ragged(backend, (2, 3), 0, share=0)
 
 
+def test_an_empty_array_with_long_axes(backend):
+    assert backend.ops.repeat_interleave(np.zeros((20_000, 2, 0)), 400_000, 1).shape == (20_000, 800_000, 0)
+
+
 def test_forms_of_repeats(ops):
     x = np.int32([[1, 2], [3, 4]])
     for repeats in (2, np.int8(2), [2], jnp.array(2), np.full(4, 2)):

@@ -89,11 +89,14 @@ define_linear(
 @functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)
 def _compute_even(run: Run, x: Array, times: int, axis: int | None) -> Array:
     x, along = (x.ravel(), 0) if axis is None else (x, axis)
+    shape = (*x.shape[:along], x.shape[along] * times, *x.shape[along + 1 :])
+    sharding = if_explicit(jax.typeof(x).sharding)
     if times == 1:
         return x
+    if x.size == 0:  # XLA takes minutes to fold an empty array of copies whose other axes are long
+        return x.reshape(shape, out_sharding=sharding)
     copies = through_keys(lambda x: run(REPEAT, x, axis=along + 1, times=times)[0], x)
-    shape = (*x.shape[:along], x.shape[along] * times, *x.shape[along + 1 :])
-    return copies.reshape(shape, out_sharding=if_explicit(jax.typeof(x).sharding))
+    return copies.reshape(shape, out_sharding=sharding)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3, 4, 5), inline=True)
@@ -151,7 +154,7 @@ def checked_repeat_interleave(
         raise ValueError(check.message("repeats", f"adds up to {total}", f"output_size, {size}"))
 
     if host is not None and host.size == 1 and total == size:
-        return _compute_even(run, x, host.item() if slices != 0 else 0, axis)
+        return _compute_even(run, x, host.item(), axis)
     return _compute_ragged(run, x, check.saturated("repeats", counts, size), axis, size, fill)
 
 
