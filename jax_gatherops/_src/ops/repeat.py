@@ -94,7 +94,7 @@ def _compute_even(run: Run, x: Array, times: int, axis: int | None) -> Array:
     if times == 1:
         return x
     if x.size == 0:  # XLA takes minutes to fold an empty array of copies whose other axes are long
-        return x.reshape(shape, out_sharding=sharding)
+        return jnp.zeros_like(x, shape=shape, out_sharding=sharding)
     copies = through_keys(lambda x: run(REPEAT, x, axis=along + 1, times=times)[0], x)
     return copies.reshape(shape, out_sharding=sharding)
 
