@@ -16,8 +16,8 @@ from jax_gatherops._src.ops.repeat import SEGMENT_SUM
 from jax_gatherops._src.primitive import Op, Run
 from jax_gatherops._src.signature import Dim, Labels, Signature, around, fill_attributes
 
-# On CUDA, each block of SCATTER_SUM scans all ids for its own range of rows. Grouping the ids first is quicker
-# for many ids, and sooner if there are many rows too.
+# On CUDA, each block of SCATTER_SUM scans all ids for its own range of rows. Grouping the ids first is
+# quicker for many ids, and sooner if there are many rows too.
 _MAX_SCANNED_IDS = 2048
 _MAX_RESCANNED_IDS = 1024
 _MANY_ROWS = 2048
