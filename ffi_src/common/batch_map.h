@@ -30,10 +30,12 @@ class BatchMap {
         extends_run = true;
       }
     }
-    if (all_equal) num_runs_ = kIdentity;
+    if (all_equal) *this = BatchMap();
   }
 
   GATHEROPS_HD bool is_identity() const { return num_runs_ == kIdentity; }
+
+  bool operator==(const BatchMap&) const = default;
 
   GATHEROPS_HD int64_t operator()(int64_t entry) const {
     if (is_identity()) return entry;
@@ -52,6 +54,11 @@ class BatchMap {
   struct Run {
     Divisor<uint64_t> below, size;
     int64_t stride = 0;
+
+    bool operator==(const Run& other) const {
+      return below.value() == other.below.value() && size.value() == other.size.value() &&
+             stride == other.stride;
+    }
   };
 
   int num_runs_ = kIdentity;

@@ -3,6 +3,7 @@
 #include "copy/direct.cuh"
 #include "copy/table.cuh"
 #include "multiplex/capacity.h"
+#include "multiplex/masked.cuh"
 #include "multiplex/problem.h"
 
 namespace gatherops {
@@ -86,6 +87,29 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+template <int kRowBytes>
+__global__ void __launch_bounds__(kMaskedThreads)
+    demultiplex_masked(MaskedPlan<std::byte> plan, const std::byte* updates) {
+  with_owners<kRowBytes>(plan, [&]<int kBytes>(uint32_t at, Piece<kBytes> owners) {
+    Piece<kBytes> update{}, result;
+    update.load(updates + at);
+#pragma unroll
+    for (int i = 0; i < kMaxMaskedArrays; ++i) {
+#pragma unroll
+      for (int lane = 0; lane < owners.kLanes; ++lane)
+        result.lanes[lane] = update.lanes[lane] & owners.mask(lane, i);
+      if (i < plan.count) result.store(plan.arrays[i] + at);
+    }
+  });
+}
+
+bool try_masked_demultiplex(const Demultiplex& p, Stream stream) {
+  const std::array kernels{&demultiplex_masked<1>, &demultiplex_masked<2>, &demultiplex_masked<3>,
+                           &demultiplex_masked<4>};
+  return p.updates.map.is_identity() &&
+         try_masked("demultiplex.masked", p, p.outs, p.updates.data, {}, kernels, stream);
+}
+
 template <int kCapacity>
 Results<kCapacity> results_from(const Demultiplex& p, size_t first) {
   Results<kCapacity> results{static_cast<int>(std::min<size_t>(kCapacity, p.outs.size() - first))};
@@ -123,6 +147,7 @@ void run(const Demultiplex& p, Stream stream) {
     for (std::byte* out : p.outs) check(cudaMemsetAsync(out, 0, copy.slices * p.slice_bytes, stream));
     return;
   }
+  if (try_masked_demultiplex(p, stream)) return;
   const bool compact = p.outs.size() <= kFewArrays && is_compact(p.picks, p.batch) &&
                        is_compact(p.updates.map, p.batch) && are_compact({copy.slices, p.slice_bytes});
   if (compact && run_compact(p, copy, stream)) return;

@@ -1,32 +1,15 @@
-// Multiplex on the copy engine.
+// Multiplex, under masks for the narrowest rows and otherwise on the copy engine.
 #include "copy/direct.cuh"
 #include "copy/staged.cuh"
 #include "copy/table.cuh"
 #include "multiplex/capacity.h"
+#include "multiplex/masked.cuh"
 #include "multiplex/problem.h"
 
 namespace gatherops {
 namespace {
 
 constexpr int kMaxMaps = 4;  // distinct ones in a launch
-
-// Tells maps apart. A map is linear in the batch's coordinates, so it is known by its value one step along
-// each dimension, and those entries all divide the batch.
-class MapProbes {
- public:
-  explicit MapProbes(int64_t batch) {
-    for (int64_t d = 1; d * d <= batch; ++d) {
-      if (batch % d == 0) entries_.insert(entries_.end(), {d % batch, batch / d % batch});
-    }
-  }
-
-  bool agree(const BatchMap& a, const BatchMap& b) const {
-    return std::all_of(entries_.begin(), entries_.end(), [&](int64_t entry) { return a(entry) == b(entry); });
-  }
-
- private:
-  std::vector<int64_t> entries_;
-};
 
 // Where rows lie within the arrays. A stack is one array, whose inputs are `stride` slices apart.
 template <class Index>
@@ -92,13 +75,11 @@ bool is_compact(const Multiplex& p) {
 // Launches for as many arrays from `first` on as fit the parameters, and returns the first that is left.
 size_t launch_from(const Multiplex& p, const Copy& copy, size_t first, Stream stream) {
   GeneralSource source{Rows<GeneralIndex>(p), {p.picks, p.batch}, p.out, first};
-  const MapProbes probes(p.batch);
   std::vector<BatchMap> maps;
   size_t end = first;
   for (; end < std::min(first + kManyArrays, p.inputs.size()); ++end) {
     const Batched& input = p.inputs[end];
-    size_t map = 0;
-    while (map < maps.size() && !probes.agree(maps[map], input.map)) ++map;
+    const size_t map = std::find(maps.begin(), maps.end(), input.map) - maps.begin();
     if (map == kMaxMaps) break;
     if (map == maps.size()) source.maps[map] = {maps.emplace_back(input.map), p.batch};
     source.arrays[end - first] = input.data;
@@ -109,9 +90,49 @@ size_t launch_from(const Multiplex& p, const Copy& copy, size_t first, Stream st
   return end;
 }
 
+// Loads an input's piece only if it holds a picked row.
+template <int kRowBytes>
+__global__ void __launch_bounds__(kMaskedThreads)
+    multiplex_masked(MaskedPlan<const std::byte> plan, std::byte* out) {
+  with_owners<kRowBytes>(plan, [&]<int kBytes>(uint32_t at, Piece<kBytes> owners) {
+    Piece<kBytes> result, held[kMaxMaskedArrays];
+    uint32_t present = 0;
+#pragma unroll
+    for (int lane = 0; lane < owners.kLanes; ++lane) {
+      result.lanes[lane] = plan.fill >> at % 4 * 8;
+      present |= owners.lanes[lane];
+    }
+#pragma unroll
+    for (int i = 0; i < kMaxMaskedArrays; ++i) {
+      held[i] = result;
+      if ((i < plan.count) & ((present & 0x01010101 << i) != 0)) held[i].load(plan.arrays[i] + at);
+    }
+#pragma unroll
+    for (int i = 0; i < kMaxMaskedArrays; ++i) {
+#pragma unroll
+      for (int lane = 0; lane < owners.kLanes; ++lane) {
+        result.lanes[lane] ^= (result.lanes[lane] ^ held[i].lanes[lane]) & owners.mask(lane, i);
+      }
+    }
+    result.store(out + at);
+  });
+}
+
+bool try_masked_multiplex(const Multiplex& p, Stream stream) {
+  std::vector<const std::byte*> arrays;
+  for (const Batched& input : p.inputs) {
+    if (!input.map.is_identity()) return false;
+    arrays.push_back(input.data);
+  }
+  const std::array kernels{&multiplex_masked<1>, &multiplex_masked<2>, &multiplex_masked<3>,
+                           &multiplex_masked<4>};
+  return try_masked("multiplex.masked", p, arrays, p.out, p.fill, kernels, stream);
+}
+
 }  // namespace
 
 void run(const Multiplex& p, Stream stream) {
+  if (try_masked_multiplex(p, stream)) return;
   Copy copy{p.batch * p.picks.count, p.slice_bytes, 0, p.fill};
   for (const Batched& input : p.inputs) copy.source_bits |= address_of(input.data);
   if (is_compact(p)) {
