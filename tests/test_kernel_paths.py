@@ -20,6 +20,7 @@ CASES = [
     (checks.gather_idx, (700, 2)),
     (checks.gather_idx, (1, 2, 2**20), (2,), np.int64),
     (checks.multiplex, (3, 50, 64)),
+    (checks.multiplex, (3, 37)),
     (checks.multiplex, (3, 50), 40, True, np.float16),
     (checks.multiplex, (70, 9, 301), None, False, np.float16),
     (checks.repeat, (900,), 0, 3, np.float16),

@@ -28,6 +28,13 @@ def test_every_slice_width(kernels):
         checks.multiplex(kernels, (3, 70, width), dtype=np.uint8, fill=1)
 
 
+@pytest.mark.parametrize("shape", [(2, 4099), (4, 1001, 2), (3, 1000, 3), (5, 999)])
+@pytest.mark.parametrize("dtype", [np.float16, jnp.float8_e4m3fn, np.float32])
+def test_rows_of_a_few_bytes(kernels, shape, dtype):
+    checks.multiplex(kernels, shape, dtype=dtype, fill=1)
+    checks.multiplex(kernels, shape, shape[1] - 3, dtype=dtype)
+
+
 @both_forms
 @pytest.mark.parametrize("shape", [(1, 5, 3), (2, 70_000), (3, 4, 50_001), (33, 40, 8), (1000, 20, 2)])
 def test_sizes(kernels, stacked, shape):
