@@ -89,6 +89,13 @@ def test_derivatives_up_to_third_order(kernels, name):
         assert_close(got, want)
 
 
+@pytest.mark.parametrize("name", ["gather_idx", "multiplex_stacked", "repeat"])
+def test_linear_transpose(ops, name):
+    x, *rest = CALLS[name].make()
+    result, gradient = jax.vjp(f := lambda x: CALLS[name].on(ops)(x, *rest), x)
+    same_bits(jax.linear_transpose(f, x)(result), gradient(result))
+
+
 @differentiable_ops
 def test_gradient_of_an_operand_that_vmap_shares(kernels, name):
     call = CALLS[name]

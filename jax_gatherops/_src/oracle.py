@@ -17,8 +17,8 @@ from jax_gatherops._src.signature import Dim
 
 
 def _as_bits(x: Array) -> Array:
-    is_float = jnp.issubdtype(x.dtype, jnp.floating)
-    return lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}") if is_float else x
+    is_narrow_float = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
+    return lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}") if is_narrow_float else x
 
 
 def _widened(x: Array) -> Array:
@@ -31,7 +31,7 @@ def _scalar(element: bytes, dtype: Any) -> np.ndarray:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _move(pick: Callable[..., Array], fill: bytes, data: Sequence[Array], where: Any) -> Array:
-    """``pick(data, where, fill)`` on bits, since XLA's float ops may change a NaN or flush a subnormal."""
+    """``pick(data, where, fill)`` that keeps bits. XLA moves narrow floats as float32, which does not."""
     bits = [_as_bits(x) for x in data]
     moved = pick(bits, where, _scalar(fill, bits[0].dtype))
     return moved if moved.dtype == data[0].dtype else lax.bitcast_convert_type(moved, data[0].dtype)
