@@ -1,9 +1,13 @@
 """What needs an interpreter of its own: importing, caches, several processes and mock GPUs."""
 
+import importlib.util
 import socket
 
 import jaxlib.version
+import pytest
 from support import output_of, start_python
+
+import jax_gatherops as go
 
 
 def test_importing_starts_no_backend():
@@ -97,27 +101,48 @@ def test_two_processes():
     assert all(output_of(process).strip().endswith("agreed") for process in processes)
 
 
-def test_four_mock_gpus_need_no_collective_and_no_transpose(cuda):
+H100 = """
+    platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" dnn_version_info { major: 9 }
+    gpu_device_info {
+        cuda_compute_capability { major: 9 } core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
+        threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
+        block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+        registers_per_block_limit: 65536 registers_per_core_limit: 65536 l2_cache_size: 52428800
+        shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448 shared_memory_per_core: 233472
+        device_memory_size: 80000000000 memory_bandwidth: 3000000000000
+    }
+"""
+
+
+def test_four_mock_gpus_need_no_collective_and_no_transpose():
+    """XLA's GPU compiler runs on a description of the devices, so this needs JAX's plugin but no GPU."""
+    if "cuda" not in go.backends() or not importlib.util.find_spec("jax_cuda13_plugin"):
+        pytest.skip("needs a build with CUDA, and jax[cuda13]")
     code = """
-    import jax
-    jax.config.update("jax_mock_gpu_topology", "1x4x1")
+    import sys, jax
+    from jax.experimental import topologies
     import jax_gatherops as go
     from test_sharding import *
+    jax.devices()  # loads the plugin
+    gpus = topologies.get_topology_desc(platform="cuda", target_config=sys.argv[1], topology="1x1x4").devices
     for axis_type in (AxisType.Auto, AxisType.Explicit):
-        mesh = mesh_of(axis_type, "gpu")
+        mesh = jax.sharding.Mesh(np.reshape(gpus, (2, 2)), ("b", "c"), axis_types=(axis_type,) * 2)
         for name, call in CALLS.items():
             args = [
                 jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=NamedSharding(mesh, spec))
                 for a, spec in zip(call.make(b=8, c=6), batch_specs(call))
             ]
-            with jax.set_mesh(mesh):
-                text = jax.jit(with_gradient(call, go)).lower(*args).compile().as_text()
-            assert "gatherops_" in text and not COLLECTIVE.search(text), name
+            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+                lowered = jax.jit(with_gradient(call, go)).trace(*args).lower(lowering_platforms=("cuda",))
+            text = lowered.compile().as_text()
+            assert "num_partitions=4" in text and 'target="gatherops_' in text, name
+            assert not COLLECTIVE.search(text), name
             if name in ("gather_idx", "gather_idx_many", "repeat", "ragged", "gather_tree"):
                 assert not re.search(r"f32\\S* (transpose|copy)\\(", text), text
     print("compiled")
     """
-    assert output_of(start_python(code)).strip().endswith("compiled")
+    env = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
+    assert output_of(start_python(code, H100, **env)).strip().endswith("compiled")
 
 
 def test_the_self_check():
