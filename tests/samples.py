@@ -8,7 +8,18 @@ FLOATS = [np.dtype(t) for t in (np.float16, jnp.bfloat16, np.float32, np.float64
 SORTABLE = [np.dtype(bool), *INTEGERS, *FLOATS]
 SUMMABLE = [*FLOATS, np.dtype(np.complex64), np.dtype(np.complex128), np.dtype(jnp.float8_e4m3fn)]
 COPYABLE = [np.dtype(bool), *INTEGERS, *SUMMABLE, np.dtype(jnp.float8_e5m2)]
-KEY_PATTERNS = ["bits", "normal", "specials", "ties", "narrow", "sorted", "reversed", "constant", "masked"]
+KEY_PATTERNS = [
+    "bits",
+    "normal",
+    "specials",
+    "ties",
+    "narrow",
+    "crowded",
+    "sorted",
+    "reversed",
+    "constant",
+    "masked",
+]
 COUNT_PATTERNS = ["even", "skewed", "sparse", "hostile"]
 
 
@@ -45,6 +56,8 @@ def keys(rng, shape, dtype, pattern):
     if pattern == "narrow":  # neighbours that share all their upper bits
         word = np.dtype(f"u{dtype.itemsize}")
         return (np.array(77, dtype).view(word) + rng.integers(0, 120, shape).astype(word)).view(dtype)
+    if pattern == "crowded":  # nearly all in a tiny part of the range, with the others on both sides
+        return np.where(rng.random(shape) < 0.9, keys(rng, shape, dtype, "narrow"), bits(rng, shape, dtype))
     x = 20 * rng.standard_normal(shape)
     if pattern in ("sorted", "reversed"):
         x = np.sort(x) if pattern == "sorted" else -np.sort(x)

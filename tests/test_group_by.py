@@ -1,4 +1,6 @@
 import checks
+import numpy as np
+import numpy_ops
 import pytest
 import samples
 
@@ -21,6 +23,14 @@ def test_both_sides_of_each_power_of_two(kernels, power):
 )
 def test_sizes(kernels, shape, groups, used):
     checks.group_by(kernels, shape, groups, used=used, hostile=0)
+
+
+@pytest.mark.parametrize("n", [300_000, 300_001])
+@pytest.mark.parametrize("run", [1, 700])
+@pytest.mark.parametrize("step", [1, -1])
+def test_ids_in_order(kernels, n, run, step):
+    ids = (np.arange(n, dtype=np.int32) // run)[::step]
+    kernels.check(lambda ops, ids: ops.group_by(ids, n), ids, want=numpy_ops.group_by(ids, n))
 
 
 @pytest.mark.parametrize("shape, groups", [((0, 3), 2), ((3, 0), 2), ((2, 3), 0)])

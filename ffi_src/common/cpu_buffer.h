@@ -25,11 +25,11 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int6
 
 // An uninitialised array. The parts of a large one that are never written take no memory.
 template <class T>
-class Buffer {
+class CpuBuffer {
   static_assert(std::is_trivial_v<T>);
 
  public:
-  explicit Buffer(int64_t size) : data_(size > 0 ? new T[size] : nullptr) {
+  explicit CpuBuffer(int64_t size) : data_(size > 0 ? new T[size] : nullptr) {
     prefer_huge_pages(data(), size * sizeof(T));
   }
 

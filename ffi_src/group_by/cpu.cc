@@ -1,4 +1,5 @@
 // group_by on the CPU: by counting, or by a sort where the counters would outweigh the ids.
+#include <atomic>
 
 #include "common/cpu_buffer.h"
 #include "common/cpu_histograms.h"
@@ -11,8 +12,8 @@ namespace {
 
 // Each group is a stream of writes to `order`; with more of them than this, every write misses the cache.
 constexpr int64_t kMaxCountedGroups = 1 << 16;
-// Summing more counters than this for each id takes longer than sorting the ids.
-constexpr int64_t kMaxGroupsPerId = 16;
+// More counters than this for each id take more memory than sorting the ids.
+constexpr int64_t kMaxGroupsPerId = 4;
 
 // Calls visit(i, group) for the ids [begin, end) of a row.
 template <class Visit>
@@ -46,30 +47,36 @@ void group_by_counting(const GroupBy& p, int64_t first_row, int64_t last_row, co
   }
 }
 
+// Only the groups at the two ends of the items can go on in another thread's.
+void add_sizes(const NarrowItem* sorted, int64_t count, int64_t groups, int32_t* sizes) {
+  const auto add_run = [&](uint32_t group) {
+    const auto run = std::ranges::equal_range(sorted, sorted + count, group, {}, &NarrowItem::key);
+    if (group < groups) std::atomic_ref(sizes[group]).fetch_add(run.size(), std::memory_order_relaxed);
+    if (run.begin() == sorted) sorted = run.end();
+    count -= run.size();
+  };
+  if (count > 0) add_run(sorted[0].key());
+  if (count > 0) add_run(sorted[count - 1].key());
+  for (int64_t i = 0; i < count; ++i) ++sizes[sorted[i].key()];
+}
+
 void group_by_sorting(const GroupBy& p, int64_t first_row, int64_t last_row, const ThreadPool& pool) {
-  const Buffer<NarrowItem> buffer(2 * p.n);
-  NarrowItem* items = buffer.data();
+  const CpuBuffer<NarrowItem> scratch(sort_scratch_items(p.n));
   for (int64_t row = first_row; row < last_row; ++row) {
     int32_t *order = p.order + row * p.n, *inverse = p.inverse + row * p.n, *sizes = p.sizes + row * p.groups;
     zero_bytes(pool, reinterpret_cast<std::byte*>(sizes), p.groups * sizeof *sizes);
-    pool.for_ranges(p.n, sizeof *items, [&](int64_t begin, int64_t end) {
-      for_groups(p, row, begin, end, [=](int64_t i, uint32_t group) { items[i] = {group, uint32_t(i)}; });
-    });
-    const NarrowItem* sorted = sort_items(items, items + p.n, p.n, pool);
-    pool.for_ranges(p.n, Histograms::kItemCost, [&](int64_t begin, int64_t end) {
-      for (int64_t place = begin; place < end; ++place) {
-        order[place] = sorted[place].index();
-        inverse[sorted[place].index()] = place;
+    const auto read = [&](int64_t first, int64_t count, NarrowItem* items) {
+      for_groups(p, row, first, first + count,
+                 [=](int64_t i, uint32_t group) { items[i - first] = {group, uint32_t(i)}; });
+    };
+    const auto write = [&](int64_t first, int64_t count, const NarrowItem* sorted) {
+      for (int64_t i = 0; i < count; ++i) {
+        order[first + i] = sorted[i].index();
+        inverse[sorted[i].index()] = first + i;
       }
-      // A group is counted by the range in which it starts.
-      const auto skip_group = [&](int64_t place) {
-        while (place > 0 && place < p.n && sorted[place].key() == sorted[place - 1].key()) ++place;
-        return place;
-      };
-      const int64_t first = skip_group(begin), last = first < end ? skip_group(end) : first;
-      for (int64_t place = first; place < last && sorted[place].key() < p.groups; ++place)
-        ++sizes[sorted[place].key()];
-    });
+      add_sizes(sorted, count, p.groups, sizes);
+    };
+    sort_stream(read, write, p.n, scratch.data(), pool);
   }
 }
 

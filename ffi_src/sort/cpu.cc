@@ -17,15 +17,17 @@ constexpr int64_t kTransposeCost = 16;
 // Sorts contiguous rows of one length, one after the other, in the same scratch memory.
 template <class Key>
 class RowSorter {
-  using Item = ItemOf<Key>;
+  // Keys of up to 16 bits become items only in rows that are too short for counting.
+  using Item = std::conditional_t<sizeof(Key) <= 2, ShortItem, ItemOf<Key>>;
 
  public:
   RowSorter(int64_t n, int64_t keep, const ThreadPool& pool)
       : n_(n),
         keep_(keep),
         pool_(pool),
-        counting_(take_path("cpu.sort.counting", sizeof(Key) <= 2 && n >= kBins / 2)),
-        items_(counting_ ? 0 : 2 * n) {
+        counting_(sizeof(Key) <= 2 &&
+                  (take_path("cpu.sort.counting", n >= kBins / 2) || n > kMaxCachedItems)),
+        items_(counting_ ? 0 : sort_scratch_items(n)) {
     if (counting_) {
       histograms_.emplace(n, kBins, pool);
     } else {
@@ -37,17 +39,11 @@ class RowSorter {
     if constexpr (sizeof(Key) <= 2) {
       if (counting_) return sort_by_counting(row);
     }
-    Item *items = items_.data(), *spare = items + n_;
-    if (n_ <= kMaxCachedItems) {
-      row.read(0, n_, items);
-      return row.write(0, keep_, sort_cached(items, spare, n_));
-    }
-    const ItemStream<Item> stream{
-        [&](int64_t first, int64_t count, Item* block) { row.read(first, count, block); },
-        [&](int64_t first, int64_t count, const Item* block) {
-          if (first < keep_) row.write(first, std::min(count, keep_ - first), block);
-        }};
-    sort_long(stream, n_, items, spare, pool_);
+    const auto read = [&](int64_t first, int64_t count, Item* items) { row.read(first, count, items); };
+    const auto write = [&](int64_t first, int64_t count, const Item* items) {
+      if (first < keep_) row.write(first, std::min(count, keep_ - first), items);
+    };
+    sort_stream(read, write, n_, items_.data(), pool_);
   }
 
  private:
@@ -87,7 +83,7 @@ class RowSorter {
   int64_t n_, keep_;
   const ThreadPool& pool_;
   bool counting_;
-  Buffer<Item> items_;
+  CpuBuffer<Item> items_;
   std::optional<Histograms> histograms_;
 };
 
@@ -134,8 +130,8 @@ void sort_strided(const Sort& p, int64_t keep, const ThreadPool& pool) {
 
   pool.for_ranges(pairs, 2 * width * p.n * kSortItemCost, [&](int64_t begin, int64_t end) {
     RowSorter<Key> sorter(p.n, keep, within);
-    const Buffer<Key> x_tile(width * pitch), values_tile(p.values ? width * pitch : 0);
-    const Buffer<int32_t> indices_tile(p.indices ? width * pitch : 0);
+    const CpuBuffer<Key> x_tile(width * pitch), values_tile(p.values ? width * pitch : 0);
+    const CpuBuffer<int32_t> indices_tile(p.indices ? width * pitch : 0);
     for (int64_t tile = 2 * begin; tile < (end == pairs ? tiles : 2 * end); ++tile) {
       const int64_t entry = tile / entry_tiles, column = tile % entry_tiles * width;
       const int64_t rows = std::min(width, inner - column);

@@ -8,20 +8,26 @@
 
 namespace gatherops {
 
-// For keys of up to 32 bits; one word, so that it moves in one instruction.
-class NarrowItem {
+// One word, so that it moves in one instruction.
+template <class Half, class Word>
+class WordItem {
  public:
-  using Key = uint32_t;
+  using Key = Half;
 
-  NarrowItem() = default;
-  NarrowItem(Key key, uint32_t index) : word_(uint64_t{index} << 32 | key) {}
+  WordItem() = default;
+  WordItem(Key key, uint32_t index) : word_(Word{index} << kHalfBits | key) {}
 
   Key key() const { return word_; }
-  uint32_t index() const { return word_ >> 32; }
+  uint32_t index() const { return word_ >> kHalfBits; }
 
  private:
-  uint64_t word_;
+  static constexpr int kHalfBits = 8 * sizeof(Half);
+
+  Word word_;
 };
+
+using ShortItem = WordItem<uint16_t, uint32_t>;  // for rows of at most 2^16 keys
+using NarrowItem = WordItem<uint32_t, uint64_t>;
 
 class [[gnu::packed]] WideItem {
  public:
@@ -44,13 +50,12 @@ using ItemOf = std::conditional_t<sizeof(Key) == 8, WideItem, NarrowItem>;
 // A contiguous row, and where its sorted form goes.
 template <class Key>
 struct Row {
-  using Item = ItemOf<Key>;
-
   KeyCodec<Key> codec;
   const Key* x;
   Key* values;       // may be null
   int32_t* indices;  // may be null
 
+  template <class Item>
   void read(int64_t first, int64_t count, Item* items) const {
     vectorized([=, *this] {
       for (int32_t i = 0; i < int32_t(count); ++i)
@@ -58,6 +63,7 @@ struct Row {
     });
   }
 
+  template <class Item>
   void write(int64_t first, int64_t count, const Item* items) const {
     vectorized([=, *this] {
       if (indices) {

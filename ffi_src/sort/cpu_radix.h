@@ -1,4 +1,4 @@
-// Stable sorts of NarrowItem or WideItem by key. They look only at the bits in which the keys differ.
+// Stable sorts of items by key. They look only at the bits in which the keys differ.
 #pragma once
 
 #include <algorithm>
@@ -19,22 +19,34 @@ constexpr int64_t kSortItemCost = 64;
 template <class Item>
 Item* sort_cached(Item* items, Item* spare, int64_t n);
 
-// Threads call both functions side by side, with (first, count, items). No item is read again
-// once its position has been written.
+// Threads call both functions side by side, with (first, count, items). Each position is written once,
+// and is not read after that.
 template <class Item>
 struct ItemStream {
   std::function<void(int64_t, int64_t, Item*)> read;
   std::function<void(int64_t, int64_t, const Item*)> write;
 };
 
-// For any `n`, with two scratch arrays of that size. `second` is written only where the keys crowd together,
-// and may be the array behind the stream.
+// For any `n`, with scratch arrays of that size. `second` may be the array behind the stream, or null: then
+// only as much of it is allocated as the keys call for, which with the counters is at most `n` items.
 template <class Item>
 void sort_long(const ItemStream<Item>& stream, int64_t n, Item* first, Item* second, const ThreadPool& pool);
 
 // For any `n`. Returns where the result is: `items` or `spare`.
 template <class Item>
 Item* sort_items(Item* items, Item* spare, int64_t n, const ThreadPool& pool);
+
+constexpr int64_t sort_scratch_items(int64_t n) { return n <= kMaxCachedItems ? 2 * n : n; }
+
+// For any `n` that the items can index, with the two functions of an ItemStream and that much scratch.
+template <class Read, class Write, class Item>
+void sort_stream(const Read& read, const Write& write, int64_t n, Item* scratch, const ThreadPool& pool) {
+  if constexpr (!std::is_same_v<Item, ShortItem>) {
+    if (n > kMaxCachedItems) return sort_long<Item>({read, write}, n, scratch, nullptr, pool);
+  }
+  read(0, n, scratch);
+  write(0, n, sort_cached(scratch, scratch + n, n));
+}
 
 // What one look at a sequence of keys tells.
 template <class Key>

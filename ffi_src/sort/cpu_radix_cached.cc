@@ -122,6 +122,7 @@ Item* sort_cached(Item* items, Item* spare, int64_t n) {
   return items;
 }
 
+template ShortItem* sort_cached(ShortItem*, ShortItem*, int64_t);
 template NarrowItem* sort_cached(NarrowItem*, NarrowItem*, int64_t);
 template WideItem* sort_cached(WideItem*, WideItem*, int64_t);
 

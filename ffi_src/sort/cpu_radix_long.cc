@@ -54,7 +54,7 @@ auto survey_of(const ItemStream<Item>& stream, int64_t n, const ThreadPool& pool
 // Reverses the stream. Each block trades places with its mirror image, so this also works in place.
 template <class Item>
 void reverse(const ItemStream<Item>& stream, int64_t n, const ThreadPool& pool) {
-  pool.for_ranges(ceil_div(n, 2), 2 * sizeof(Item), [&](int64_t begin, int64_t end) {
+  pool.for_ranges(n / 2, 2 * sizeof(Item), [&](int64_t begin, int64_t end) {
     for_blocks(stream, begin, end, 0, [&](int64_t first, int64_t count, Item* block) {
       Item mirror[kBlock];
       stream.read(n - first - count, count, mirror);
@@ -64,17 +64,22 @@ void reverse(const ItemStream<Item>& stream, int64_t n, const ThreadPool& pool) 
       stream.write(n - first - count, count, block);
     });
   });
+  for_blocks(stream, n / 2, n - n / 2, 0, stream.write);  // the middle, if there is one
 }
 
 // Deals the stream into `buckets`, and returns their starts followed by n. A bucket that is larger than
-// planned holds a single bin, so its keys differ in fewer bits than the stream's.
+// planned holds a single bin: a small part of the survey's range, or the keys on one side of that range.
 template <class Item, class Key>
 std::vector<int64_t> deal(const ItemStream<Item>& stream, int64_t n, const Survey<Key>& survey, Item* buckets,
                           const ThreadPool& pool) {
   const int bin_bits = std::min<int>(std::bit_width(uint64_t(n - 1)) - kLogItemsPerBin, kMaxBinBits);
   const int shift = std::max(survey.bits() - bin_bits, 0);
-  const auto bin_of = [min = survey.min, shift](Item item) { return (item.key() - min) >> shift; };
-  const int64_t bins = ((survey.max - survey.min) >> shift) + 1;
+  const int64_t bins = ((survey.max - survey.min) >> shift) + 3;
+  const auto bin_of = [min = survey.min, range = survey.max - survey.min, shift, bins](Item item) -> int64_t {
+    if (item.key() - min <= range) [[likely]]
+      return ((item.key() - min) >> shift) + 1;
+    return item.key() < min ? 0 : bins - 1;
+  };
 
   Histograms by_bin(n, bins, pool);
   by_bin.for_chunks([&](int64_t begin, int64_t end, uint32_t* counts) {
@@ -116,6 +121,21 @@ std::vector<int64_t> deal(const ItemStream<Item>& stream, int64_t n, const Surve
   return starts;
 }
 
+// A bucket is sorted with a second copy of it. Where that would leave no room for the counters, the stream is
+// dealt again, with the bins spread over the range of that bucket.
+template <class Item, class Key>
+std::vector<int64_t> deal_evenly(const ItemStream<Item>& stream, int64_t n, Survey<Key> survey, Item* buckets,
+                                 const ThreadPool& pool) {
+  for (;;) {
+    std::vector<int64_t> starts = deal(stream, n, survey, buckets, pool);
+    const auto crowd = std::ranges::adjacent_find(
+        starts, [=](int64_t start, int64_t end) { return end - start > n / 4 * 3; });
+    if (crowd == starts.end()) return starts;
+    survey = survey_of(read_from<Item>(buckets + crowd[0], nullptr), crowd[1] - crowd[0], pool);
+    if (survey.descents == 0) return starts;
+  }
+}
+
 }  // namespace
 
 template <class Item>
@@ -128,7 +148,7 @@ void sort_long(const ItemStream<Item>& stream, int64_t n, Item* first, Item* sec
     });
   }
 
-  const std::vector<int64_t> starts = deal(stream, n, survey, first, pool);
+  const std::vector<int64_t> starts = deal_evenly(stream, n, survey, first, pool);
   const int64_t buckets = starts.size() - 1;
   const auto size_of = [&](int64_t bucket) { return starts[bucket + 1] - starts[bucket]; };
   const auto sort_again = [&](int64_t bucket, const ThreadPool& threads) {
@@ -136,19 +156,25 @@ void sort_long(const ItemStream<Item>& stream, int64_t n, Item* first, Item* sec
     const auto write = [&](int64_t at, int64_t count, const Item* items) {
       stream.write(start + at, count, items);
     };
-    sort_long(read_from<Item>(first + start, write), size_of(bucket), second + start, first + start, threads);
+    const CpuBuffer<Item> own(second ? 0 : size_of(bucket));
+    sort_long(read_from<Item>(first + start, write), size_of(bucket), second ? second + start : own.data(),
+              first + start, threads);
   };
   // A bucket that would keep one thread busy after the others have finished is shared by all of them.
   const int64_t max_unshared = std::max(kMaxCachedItems, n / pool.num_tasks(n * kSortItemCost));
 
   pool.for_ranges(buckets, n / buckets * kSortItemCost, [&](int64_t begin, int64_t end) {
     int64_t largest = 0;
-    for (int64_t bucket = begin; bucket < end; ++bucket) largest = std::max(largest, size_of(bucket));
-    const Buffer<Item> spare(std::min(largest, kMaxCachedItems));
+    for (int64_t bucket = begin; bucket < end; ++bucket) {
+      if (size_of(bucket) <= kMaxCachedItems) largest = std::max(largest, size_of(bucket));
+    }
+    // The end of this range is the last part of it to be written.
+    const CpuBuffer<Item> own(second ? 0 : largest);
+    Item* spare_end = second ? second + starts[end] : own.data() + largest;
     for (int64_t bucket = begin; bucket < end; ++bucket) {
       const int64_t start = starts[bucket], size = size_of(bucket);
       if (size <= kMaxCachedItems) {
-        stream.write(start, size, sort_cached(first + start, spare.data(), size));
+        stream.write(start, size, sort_cached(first + start, spare_end - size, size));
       } else if (size <= max_unshared) {
         sort_again(bucket, pool.within(buckets));
       }

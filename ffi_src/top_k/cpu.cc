@@ -16,6 +16,9 @@ namespace {
 template <class Key>
 constexpr int64_t kLanes = sizeof(Key) == 1 ? 32 : 16;
 constexpr int64_t kMaxDepth = 16;
+// With shallower groups, the candidates would take more memory than a sort of narrow keys.
+template <class Key>
+constexpr int64_t kMinDepth = std::max<int64_t>(8 / sizeof(Key), 2);
 // With this many groups for each result, few groups hold two results, so the bound is nearly exact.
 constexpr int64_t kGroupsPerResult = 2;
 // Keys that are compared with the bound at a time, each for one bit of a mask.
@@ -123,8 +126,8 @@ class Selector {
       minima += n;
     }
     capacity_ = std::max(capacity_, n);
-    minima_ = Buffer<Key>(minima);
-    items_ = Buffer<Item>(2 * capacity_);
+    minima_ = CpuBuffer<Key>(minima);
+    items_ = CpuBuffer<Item>(2 * capacity_);
   }
 
   // Returns at least k items, sorted, the first k of which are the least of x.
@@ -163,8 +166,8 @@ class Selector {
   int64_t k_, capacity_ = 0;
   const ThreadPool& pool_;
   std::vector<Level> levels_;
-  Buffer<Key> minima_{0};
-  Buffer<Item> items_{0};
+  CpuBuffer<Key> minima_{0};
+  CpuBuffer<Item> items_{0};
 };
 
 template <class Key>
@@ -187,7 +190,7 @@ void run(const TopK& p, const ThreadPool& pool) {
   const Sort sort{p.rows, p.n, 1, p.type, p.largest, p.x, p.values, p.indices, {}};
   with_word(p.type.bytes, [&]<class Key>(Key) {
     const bool prefers_network = p.n <= kMaxNetworkRow && suits_network(sort);
-    if (take_path("cpu.top_k.threshold", depth_of<Key>(p.n, p.k) > 1 && !prefers_network)) {
+    if (take_path("cpu.top_k.threshold", depth_of<Key>(p.n, p.k) >= kMinDepth<Key> && !prefers_network)) {
       return select_rows<Key>(p, pool);
     }
     take_path("cpu.top_k.sort");
