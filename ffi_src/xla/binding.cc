@@ -5,6 +5,10 @@
 
 #include "xla/ffi/api/ffi.h"
 
+#ifndef GATHEROPS_CUDA
+#include "common/cpu_buffer.h"
+#endif
+
 namespace gatherops {
 namespace {
 
@@ -102,6 +106,11 @@ ffi::Error execute_on_pool(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::R
                            ffi::Dictionary attributes) {
   const ThreadPool threads(std::max<int>(1, pool.num_threads()),
                            [&pool](std::function<void()> task) { pool.Schedule(std::move(task)); });
+  // XLA allocates results for each call, and the C library often hands it pages that were never touched.
+  for (size_t i = 0; i < rets.size(); ++i) {
+    auto result = rets.get<ffi::AnyBuffer>(i);
+    if (result.has_value()) prefer_huge_pages((*result)->untyped_data(), (*result)->size_bytes());
+  }
   return execute(threads, args, rets, attributes);
 }
 
