@@ -80,6 +80,7 @@ CPU = Suite(
         at(repeat, (1024, 8, 128), "f32", axis=1, times=4, target=1),
         at(gather_idx, (64, 8, 32000), "f32", target=1),
         at(multiplex, (1024, 2048), "f32", inputs=8, target=1),
+        at(repeat, (8192, 8, 128), "f32", axis=1, times=4, target=1),
         at(argsort, (400000,), "f32").tenfold(max_growth=15),
         at(argsort, (2000, 64), "f32").tenfold(max_growth=15),
         at(top_k, (8, 150000), "f32", k=50).tenfold(1, max_growth=15),
