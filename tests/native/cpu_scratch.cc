@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 #include <numeric>
 #include <random>
 #include <thread>
@@ -31,6 +32,9 @@ void* operator new(size_t bytes) {
   for (int64_t peak = peak_bytes; live > peak && !peak_bytes.compare_exchange_weak(peak, live);) continue;
   return header + 1;
 }
+
+// ASan brings its own of this form, which would not call the one above.
+void* operator new(size_t bytes, const std::nothrow_t&) noexcept { return operator new(bytes); }
 
 void operator delete(void* data) noexcept {
   if (!data) return;
