@@ -24,9 +24,9 @@ constexpr int kStaticSharedBytes = 256;  // at least what `place_ids` declares
 // Writes `counts`, [rows, tiles, bins], for tiles within one row.
 template <class Id>
 __global__ void __launch_bounds__(kCountThreads)
-    count_tiles(GroupReader<Id> groups, Tiling tiling, uint32_t* counts) {
+    count_tiles(GroupReader<Id> groups, GroupTiling tiling, uint32_t* counts) {
   extern __shared__ uint32_t counters[];
-  const Tile tile(tiling, blockIdx.x);
+  const GroupTile tile(tiling, blockIdx.x);
   groups.skip(tile.first_row * tiling.n.value() + tile.begin);
   for (uint32_t bin = threadIdx.x; bin < tile.bins; bin += kCountThreads) counters[bin] = 0;
   __syncthreads();
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kCountThreads)
 // Replaces each count by the sum over earlier tiles, and writes the sizes. A thread takes a run of tiles in
 // one of the block's bins.
 __global__ void __launch_bounds__(kMaxThreads)
-    sum_over_tiles(Tiling tiling, uint32_t* counts, int32_t* sizes) {
+    sum_over_tiles(GroupTiling tiling, uint32_t* counts, int32_t* sizes) {
   constexpr int kBatch = 8;
   __shared__ uint32_t warp_sums[kMaxThreads / kWarp][kColumns];
   const uint32_t bins = tiling.bins(), row_blocks = (bins + kColumns - 1) / kColumns;
@@ -112,7 +112,7 @@ __device__ uint32_t count_in_order(uint16_t* counters, uint32_t bin, uint32_t bi
 
 // Turns each counter into the place in the sorted tile of the first id that it counted, and fills `offsets`.
 // `in_earlier_tiles` is null for whole rows, whose sizes are written here instead of read.
-__device__ void sum_counters(const TileMemory& memory, const Tiling& tiling, uint32_t bins,
+__device__ void sum_counters(const TileMemory& memory, const GroupTiling& tiling, uint32_t bins,
                              const uint32_t* in_earlier_tiles, int32_t* sizes) {
   const uint32_t warps = blockDim.x / kWarp;
   uint32_t tile_start = 0, row_start = 0;
@@ -166,10 +166,10 @@ __device__ void sum_counters(const TileMemory& memory, const Tiling& tiling, uin
 
 template <class Id>
 __global__ void __launch_bounds__(kMaxThreads)
-    place_ids(GroupReader<Id> groups, Tiling tiling, int items, const uint32_t* counts, int32_t* order,
+    place_ids(GroupReader<Id> groups, GroupTiling tiling, int items, const uint32_t* counts, int32_t* order,
               int32_t* inverse, int32_t* sizes) {
   extern __shared__ uint32_t shared_words[];
-  const Tile tile(tiling, blockIdx.x);
+  const GroupTile tile(tiling, blockIdx.x);
   const TileMemory memory(shared_words, tile.bins);
   const uint32_t lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, first = warp * items * kWarp + lane;
   const uint32_t n = tiling.n.value(), row_bins = tiling.row_bins.value();
@@ -225,16 +225,16 @@ int64_t most_warps(int64_t bins) {
   return std::min<int64_t>((max_shared_bytes() - kStaticSharedBytes - fixed) / each, kMaxThreads / kWarp);
 }
 
-Tiling choose_tiling(const GroupBy& p, int64_t blocks_to_fill_gpu) {
+GroupTiling choose_tiling(const GroupBy& p, int64_t blocks_to_fill_gpu) {
   const int64_t row_bins = p.groups + 1, shortest = GroupBy::min_tile(p.groups);
   const int64_t longest = std::min<int64_t>(kMaxTile, most_warps(row_bins) * kMaxWarpTile);
   const auto tiling = [&](int64_t rows_in_tile, int64_t length) {
-    return Tiling{p.rows,
-                  Divisor<uint32_t>(p.n),
-                  Divisor<uint32_t>(row_bins),
-                  uint32_t(ceil_div(p.n, length)),
-                  uint32_t(rows_in_tile),
-                  uint32_t(length)};
+    return GroupTiling{p.rows,
+                       Divisor<uint32_t>(p.n),
+                       Divisor<uint32_t>(row_bins),
+                       uint32_t(ceil_div(p.n, length)),
+                       uint32_t(rows_in_tile),
+                       uint32_t(length)};
   };
   // A block of one warp, since more would each need counters for all of its rows.
   const int64_t rows_in_tile =
@@ -250,7 +250,7 @@ Tiling choose_tiling(const GroupBy& p, int64_t blocks_to_fill_gpu) {
 
 void group_by_counting(const GroupBy& p, Stream stream) {
   const int64_t blocks_to_fill_gpu = kBlocksPerMultiprocessor * multiprocessors();
-  const Tiling tiling = choose_tiling(p, blocks_to_fill_gpu);
+  const GroupTiling tiling = choose_tiling(p, blocks_to_fill_gpu);
   const int64_t tiles = tiling.tiles(), bins = tiling.bins();
   // Few tiles want all the warps they can use. Many want fewer, which have fewer counters to sum.
   const int wanted_items = tiles > blocks_to_fill_gpu ? kMaxItems : kItemStep;

@@ -7,7 +7,7 @@ namespace gatherops {
 
 // A tile is a part of one row, or several whole rows. It has a bin for each group of each of its rows, and
 // after each row's groups a bin for the ids out of range.
-struct Tiling {
+struct GroupTiling {
   int64_t rows;
   Divisor<uint32_t> n, row_bins;
   uint32_t tiles_in_row, rows_in_tile;  // at least one of them is 1
@@ -17,12 +17,12 @@ struct Tiling {
   GATHEROPS_HD uint32_t bins() const { return rows_in_tile * row_bins.value(); }
 };
 
-struct Tile {
+struct GroupTile {
   int64_t first_row;
   uint32_t begin;  // within the first row
   uint32_t length, bins;
 
-  GATHEROPS_HD Tile(const Tiling& tiling, uint32_t index)
+  GATHEROPS_HD GroupTile(const GroupTiling& tiling, uint32_t index)
       : first_row(int64_t{index / tiling.tiles_in_row} * tiling.rows_in_tile),
         begin(index % tiling.tiles_in_row * tiling.length) {
     const uint32_t rows = clamp(tiling.rows - first_row, 0, tiling.rows_in_tile);

@@ -10,7 +10,7 @@
 namespace gatherops {
 namespace {
 
-constexpr int kMinItems = Tiling::kOrderGroup;  // words a thread
+constexpr int kMinItems = SortTiling::kOrderGroup;  // words a thread
 constexpr int kMaxItems = 32;
 constexpr int kMaxItemsAcrossWarps = 8;  // only few rows need teams wider than a warp
 constexpr int kTileThreads = 128;        // unless a team or a strip needs more
@@ -30,12 +30,12 @@ using WordOf = std::conditional_t<sizeof(Key) <= 2, uint32_t, Word53>;
 // Shared memory holds the elements and, from `work_offset`, first the exchange and then the order.
 template <class Key, int kItems>
 __global__ void __launch_bounds__(kMaxThreads)
-    network_sort_kernel(const __grid_constant__ Tiling tiling, KeyCodec<Key> codec, int team_bits,
+    network_sort_kernel(const __grid_constant__ SortTiling tiling, KeyCodec<Key> codec, int team_bits,
                         int work_offset) {
   using Word = WordOf<Key>;
   constexpr int kRounds = sizeof(Key) == 8 ? 2 : 1;
   extern __shared__ __align__(16) std::byte shared[];
-  const Tile<Key> tile(tiling, shared);
+  const SortTile<Key> tile(tiling, shared);
   tile.load();
 
   const int team = 1 << team_bits, row = threadIdx.x >> team_bits, member = threadIdx.x & (team - 1);
@@ -91,7 +91,7 @@ void launch_network(const Sort& p, Stream stream) {
   const int team = std::bit_ceil<uint32_t>(ceil_div(p.n, kItems));
   const int exchange_bytes = team > kWarp ? kItems * sizeof(WordOf<Key>) : 0;  // for each thread
   for (int rows = rows_per_tile(p, std::max(kTileThreads / team, 1), kMaxThreads / team);; rows /= 2) {
-    const Tiling tiling(p, rows, team * kItems);
+    const SortTiling tiling(p, rows, team * kItems);
     const int threads = round_up(tiling.rows() * team, kWarp);
     const int work_offset = tiling.element_bytes(sizeof(Key));
     const int bytes = work_offset + std::max(tiling.order_bytes(), threads * exchange_bytes);

@@ -22,10 +22,11 @@ struct Layout {
 
 template <class Key, int kItems>
 __global__ void __launch_bounds__(kMaxThreads)
-    radix_sort_kernel(const __grid_constant__ Tiling tiling, KeyCodec<Key> codec, int warps, Layout layout) {
+    radix_sort_kernel(const __grid_constant__ SortTiling tiling, KeyCodec<Key> codec, int warps,
+                      Layout layout) {
   using Sorter = BlockSort<kItems>;
   extern __shared__ __align__(16) std::byte shared[];
-  const Tile<Key> tile(tiling, shared);
+  const SortTile<Key> tile(tiling, shared);
   // The shuffle tells the compiler that what follows from `warp` is the same in all lanes.
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
   const int row = warp / warps, first_warp = row * warps;
@@ -50,7 +51,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 struct Plan {
-  Tiling tiling;
+  SortTiling tiling;
   int warps;  // in a team
   Layout layout;
 };
@@ -59,7 +60,7 @@ template <int kItems>
 std::optional<Plan> plan_blocks(const Sort& p) {
   const int warps = ceil_div(p.n, BlockSort<kItems>::kWarpItems);
   for (int rows = rows_per_tile(p, 1, kMaxWarps / warps); rows > 0; rows /= 2) {
-    const Tiling tiling(p, rows, p.n);
+    const SortTiling tiling(p, rows, p.n);
     const int elements = tiling.element_bytes(p.type.bytes);
     const int exchange = tiling.rows() * warps * BlockSort<kItems>::kExchangeBytes;
     const int counters = tiling.rows() * (warps + 1) * BlockSort<kItems>::kCounterBytes;

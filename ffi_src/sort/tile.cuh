@@ -17,12 +17,12 @@
 namespace gatherops {
 
 // How a problem is cut into tiles.
-struct Tiling {
+struct SortTiling {
   static constexpr int kVectorBytes = 16;
   static constexpr int kOrderGroup = 4;  // entries of an order that move together
 
   // Tiles of at most `max_rows` rows. The order of a row has room for `capacity` entries.
-  Tiling(const Sort& p, int max_rows, int capacity)
+  SortTiling(const Sort& p, int max_rows, int capacity)
       : x(p.x),
         values(p.values),
         indices(p.indices),
@@ -85,10 +85,10 @@ auto with_items(int items, F f) {
 
 // This block's tile. Key is the unsigned type as wide as an element.
 template <class Key>
-class Tile {
+class SortTile {
  public:
-  // `shared` has Tiling::element_bytes, aligned to 16.
-  __device__ Tile(const Tiling& tiling, std::byte* shared) : t_(tiling) {
+  // `shared` has SortTiling::element_bytes, aligned to 16.
+  __device__ SortTile(const SortTiling& tiling, std::byte* shared) : t_(tiling) {
     const uint32_t group = t_.strips.quotient(blockIdx.x), strip = blockIdx.x - group * t_.strips.value();
     first_ = group * t_.group_stride + int64_t{strip} * t_.columns.value();
     slabs_ = blockIdx.x + t_.strips.value() < gridDim.x ? t_.slabs : t_.last_slabs;
@@ -127,8 +127,8 @@ class Tile {
   }
 
  private:
-  static constexpr int kVectorBytes = Tiling::kVectorBytes;
-  static constexpr int kGroup = sizeof(Key) == 8 ? 2 : Tiling::kOrderGroup;
+  static constexpr int kVectorBytes = SortTiling::kVectorBytes;
+  static constexpr int kGroup = sizeof(Key) == 8 ? 2 : SortTiling::kOrderGroup;
   static constexpr int kBatch = 8;  // loads that a thread keeps in flight
 
   template <class T, int kCount>
@@ -227,7 +227,7 @@ class Tile {
     }
   }
 
-  const Tiling& t_;
+  const SortTiling& t_;
   int64_t first_;  // the offset of the tile in the input and in the results
   int slabs_, columns_;
   Key* elements_;

@@ -8,12 +8,12 @@ using namespace gatherops;
 
 void check_tiling(int64_t rows, int64_t n, uint32_t rows_in_tile, uint32_t length) {
   constexpr uint32_t kRowBins = 9;
-  const Tiling tiling{
+  const GroupTiling tiling{
       rows,  Divisor<uint32_t>(n), Divisor<uint32_t>(kRowBins), uint32_t(ceil_div(n, length)), rows_in_tile,
       length};
   int64_t covered = 0;
   for (int64_t index = 0; index < tiling.tiles(); ++index) {
-    const Tile tile(tiling, index);
+    const GroupTile tile(tiling, index);
     assert(tile.first_row * n + tile.begin == covered);
     assert(tile.length > 0 && tile.length <= length);
     covered += tile.length;
