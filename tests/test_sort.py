@@ -25,6 +25,13 @@ def test_both_sides_of_each_power_of_two(kernels, x64, dtype, power):
         )
 
 
+@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("n", [8704, 8705])
+def test_both_sides_of_the_first_row_with_scratch(kernels, x64, dtype, n):
+    checks.sort(kernels, (2, n), dtype=dtype)
+    checks.sort(kernels, (1, n, 3), 1, dtype, "bits")
+
+
 @pytest.mark.parametrize("pattern", samples.KEY_PATTERNS)
 @pytest.mark.parametrize("shape", [(300, 50), (9, 3000), (3, 30_000), (2, 150_001), (1, 1_200_000)])
 def test_data(kernels, shape, pattern):

@@ -35,6 +35,13 @@ def test_data(kernels, shape, k, pattern):
     checks.top_k(kernels, shape, k, dtype=jnp.bfloat16, pattern=pattern, largest=False)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, jnp.bfloat16, np.float64])
+@pytest.mark.parametrize("n, k", [(16_385, 1025), (40_001, 400), (230_001, 2300), (900_000, 9000)])
+def test_a_large_k_in_each_width(kernels, x64, n, k, dtype):
+    checks.top_k(kernels, (3, n), k, dtype=dtype, pattern="bits")
+    checks.top_k(kernels, (3, n), k, dtype=dtype, pattern="ties", largest=False)
+
+
 def test_other_axes_and_many_rows(backend):
     checks.top_k(backend, (4, 30, 3), 5, axis=1)
     checks.top_k(backend, (70_000, 5), 2)

@@ -8,10 +8,10 @@ _DATA = ("sorted", "reversed", "constant", "masked", "narrow")
 
 # `one_more` pairs straddle the sizes at which an H100 changes kernels: see the calls of take_path in ffi_src.
 _SORT_SWITCHES = {
-    "f32": (3, 32, 1024, 8192, 32768, 163840),
+    "f32": (3, 32, 1024, 8192, 8704, 32768, 163840),
     "bf16": (1024, 32768),
     "u8": (256,),
-    "f64": (16384, 98304),
+    "f64": (8192, 8704, 16384, 98304),
 }
 
 
@@ -51,6 +51,11 @@ def _top_ks() -> list[Point]:
         at(top_k, (1024, 4095), "f32", k=8).one_more(1),
         at(top_k, (64, 32753), "f32", k=3000).one_more(1),
         *(at(top_k, (16, 151936), "f32", k=k).one_more("k") for k in (1, 256, 2048, 151936 // 32)),
+        *(at(top_k, (rows, 16384), "f64", k=1025).one_more(1) for rows in (4, 64, 1024)),
+        at(top_k, (512, 32768), "f32", k=3000).one_more(1),
+        at(top_k, (64, 90096), "f32", k=4096).one_more(1),
+        at(top_k, (16, 151936), "f64", k=1024).one_more("k"),
+        *(at(top_k, (16, n), d, k=n // 100) for n in (151936, 10**6) for d in ("u8", "bf16", "f64")),
         at(top_k, (64, 20000), "f32", k=10000).one_more("k"),
         at(top_k, (16, 151936), "f32", k=20000),
         at(top_k, (1, 2**24), "f32", k=100),

@@ -79,7 +79,8 @@ TileShape plan_sweeps(const Sort& p, int processors) {
 // scratch, with the results as the spare copy.
 template <class SortRows>
 void sort_long_rows(const Sort& p, Stream stream, SortRows sort_rows) {
-  const int64_t elements = has_scratch(p) ? p.rows() * p.n : 0;
+  const bool has_spare = has_scratch(p) && SweepLayout::needs_spare(p.type.bytes, p.inner > 1);
+  const int64_t elements = has_spare ? p.rows() * p.n : 0;
   Sort rows = p;
   RowArrays spare{rows.scratch.take<std::byte>(elements * p.type.bytes),
                   p.indices ? rows.scratch.take<int32_t>(elements) : nullptr};

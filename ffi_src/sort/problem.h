@@ -21,7 +21,7 @@ struct Sort {
   GATHEROPS_HD int64_t rows() const { return outer * inner; }
 
   static int64_t scratch_bytes(int64_t n, int key_bytes, bool with_values, bool with_indices) {
-    return SweepLayout::row_bytes(n, key_bytes, with_indices);
+    return SweepLayout::row_bytes(n, key_bytes, with_indices, true);
   }
 };
 

@@ -34,7 +34,7 @@ struct TileShape {
 // Scratch is a spare copy of the results and, within a tenth of that, the bookkeeping of the sweeps.
 struct SweepLayout {
   // Rows up to this length have no room for the bookkeeping, and fit one block on every GPU.
-  static constexpr int kMaxRowWithoutScratch = 8192;
+  static constexpr int kMaxRowWithoutScratch = 8704;
   static constexpr int kMinRowForSmallTiles = 32768;
   static constexpr int kControlWords = 12;
 
@@ -50,11 +50,15 @@ struct SweepLayout {
   static int64_t notice_words(int64_t tiles) { return (tiles - 1) * kDigitValues; }
   static int notice_sets(int key_bytes) { return key_bytes > 1 ? 2 : 1; }
 
-  static int64_t row_bytes(int64_t n, int key_bytes, bool with_indices) {
+  // Bytes take one sweep, so they need a spare copy only to be interleaved.
+  static constexpr bool needs_spare(int key_bytes, bool interleaved) { return key_bytes > 1 || interleaved; }
+
+  static int64_t row_bytes(int64_t n, int key_bytes, bool with_indices, bool interleaved) {
     if (n <= kMaxRowWithoutScratch) return 0;
     const int64_t tiles = ceil_div(n, smallest_tile(n, key_bytes).size());
-    return round_up(n * key_bytes, Workspace::kAlignment) +
-           round_up(with_indices ? n * 4 : 0, Workspace::kAlignment) +
+    const int64_t spare = needs_spare(key_bytes, interleaved) ? n : 0;
+    return round_up(spare * key_bytes, Workspace::kAlignment) +
+           round_up(with_indices ? spare * 4 : 0, Workspace::kAlignment) +
            4 * (header_words(key_bytes) + notice_sets(key_bytes) * notice_words(tiles));
   }
 };

@@ -47,12 +47,13 @@ __device__ Word<Key> best_key(const Piece<Key>& piece, const Order<Key>& order, 
   return smallest(keys);
 }
 
-// A thread reads one piece, and the lanes that share a chunk combine theirs.
+// A thread reads one piece, and the lanes that share a chunk combine theirs. Blocks go backwards, since other
+// kernels go forwards: the one before has left the input's end in L2, and the next finds its start there.
 template <class Key>
 __global__ void __launch_bounds__(kThreads)
     chunk_bests(Level level, Order<Key> order, PairOp op, Divisor<uint64_t> row_pieces, int64_t pieces,
                 Key* bests) {
-  const int64_t piece = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const int64_t piece = int64_t{gridDim.x - 1 - blockIdx.x} * kThreads + threadIdx.x;
   const int lane_shift = level.chunk_shift - kPieceShift;
   Word<Key> best = order.worst_key;
   if (piece < pieces) {

@@ -45,9 +45,16 @@ void find_chunk_bests(const TopK&, const Level& level, void* bests, int64_t chun
 bool fits_block(const TopK&, const Levels&);
 void select_in_blocks(const TopK&, const Levels&, const Selected&, Stream);
 
-// Many blocks for each row select from `level`, or from its `chunks` ([rows, k], ascending) if that is not
-// null. The result is not ranked.
-void select_in_grid(const TopK&, const Level& level, const int32_t* chunks, const Selected&, Workspace,
-                    Stream);
+// All elements of a level, or only those in k of its chunks.
+struct Candidates {
+  Level level;
+  const int32_t* chunks = nullptr;  // [rows, k], ascending
+
+  int64_t slots(const TopK& p) const { return chunks ? p.k << level.chunk_shift : level.slots(p.type.bytes); }
+};
+
+// One block for each row, or many, select from any number of candidates above k. The result is not ranked.
+void select_in_streams(const TopK&, const Candidates&, const Selected&, Stream);
+void select_in_grid(const TopK&, const Candidates&, const Selected&, Workspace, Stream);
 
 }  // namespace gatherops::selection

@@ -17,6 +17,7 @@ constexpr int kMaxWarpKFewRows = 8;
 constexpr int kFewRowsPerMultiprocessor = 8;
 constexpr int64_t kFewKeys = 12288;  // on one multiprocessor: quicker to select from than to launch again
 constexpr int64_t kFewComparisons = 1 << 17;  // likewise, for ranking
+constexpr int64_t kGridLaunchKeys = 24576;    // what one block streams through while the grid's passes launch
 
 template <class Key>
 __global__ void copy_prefixes(const Key* sorted_values, const int32_t* sorted_indices, int64_t n,
@@ -78,22 +79,40 @@ Levels build(const TopK& p, const Pyramid& pyramid, Workspace& scratch, Stream s
   return levels;
 }
 
-// The second selection reuses the scratch of the apex.
-void select_through_grid(const TopK& p, const Selected& out, Workspace scratch, Stream stream) {
+// A block for each row is quicker unless it leaves much of the GPU idle. The grid takes half as long again
+// for each key, and has its launches to pay for.
+bool prefers_streams(const TopK& p, int64_t keys) {
+  const int64_t shared_evenly = p.rows * keys / multiprocessors();
+  return rows_per_multiprocessor(p) * keys <= shared_evenly + shared_evenly / 2 + kGridLaunchKeys;
+}
+
+void select_by_digits(const TopK& p, const Candidates& candidates, const Selected& out, Workspace scratch,
+                      Stream stream) {
+  if (take_path("top_k.stream", prefers_streams(p, candidates.slots(p)))) {
+    return select_in_streams(p, candidates, out, stream);
+  }
+  take_path("top_k.grid");
+  select_in_grid(p, candidates, out, scratch, stream);
+}
+
+// For a k too large for one block to descend a pyramid. The apex is dead before `out` is written, so it may
+// lie anywhere in the problem's scratch, and the chosen chunks wait in the result.
+void select_in_stages(const TopK& p, const Selected& out, Workspace scratch, Stream stream) {
+  const Levels input{{{p.x, p.n}}, 1};
+  if (take_path("top_k.block", fits_block(p, input))) return select_in_blocks(p, input, out, stream);
   const Pyramid pyramid = pyramid_for_grid(p.n, p.k);
   if (!take_path("top_k.grid_pyramid", pyramid.levels > 1)) {
-    take_path("top_k.grid");
-    return select_in_grid(p, {p.x, p.n}, nullptr, out, scratch, stream);
+    return select_by_digits(p, {input.apex()}, out, scratch, stream);
   }
-  const Selected chunks{nullptr, scratch.take<int32_t>(p.rows * p.k), false};
-  Workspace after_apex = scratch;
+  Workspace after_apex = p.scratch;
   const Levels levels = build(p, pyramid, after_apex, stream), apex{{levels.apex()}, 1};
+  const Selected chunks{nullptr, p.indices, false};
   if (fits_block(p, apex)) {
     select_in_blocks(p, apex, chunks, stream);
   } else {
-    select_in_grid(p, levels.apex(), nullptr, chunks, after_apex, stream);
+    select_by_digits(p, {levels.apex()}, chunks, after_apex, stream);
   }
-  select_in_grid(p, levels.level[0], chunks.indices, out, scratch, stream);
+  select_by_digits(p, {levels.level[0], chunks.indices}, out, scratch, stream);
 }
 
 void select_through_blocks(const TopK& p, const Selected& out, Workspace scratch, Stream stream) {
@@ -114,15 +133,19 @@ void top_k_by_selection(const TopK& p, Stream stream) {
   }
   Workspace scratch = p.scratch;
   const Selected out = take_pairs(p, p.k, scratch);
-  if (suits_block(p.n, p.k, p.type.bytes)) {
-    select_through_blocks(p, out, scratch, stream);
-  } else if (const Levels input{{{p.x, p.n}}, 1}; take_path("top_k.block", fits_block(p, input))) {
-    select_in_blocks(p, input, out, stream);
+  const int64_t count = p.rows * p.k;
+  if (!suits_block(p.n, p.k, p.type.bytes)) {
+    select_in_stages(p, out, scratch, stream);
+  } else if (parks_positions(p.n, p.k, p.type.bytes)) {
+    take_path("top_k.park");
+    Workspace after_values = p.scratch;
+    after_values.take<std::byte>(count * p.type.bytes);
+    select_through_blocks(p, {out.values, p.indices, false}, after_values, stream);
+    check(cudaMemcpyAsync(out.indices, p.indices, count * sizeof(int32_t), cudaMemcpyDeviceToDevice, stream));
   } else {
-    select_through_grid(p, out, scratch, stream);
+    select_through_blocks(p, out, scratch, stream);
   }
   sort_rows(p, out.values, p.k, {p.values, p.indices}, scratch, stream);
-  const int64_t count = p.rows * p.k;
   launch(look_up_positions, {ceil_div(count, kThreads), kThreads}, stream, out.indices,
          Divisor<uint64_t>(p.k), count, p.indices);
 }
@@ -131,7 +154,7 @@ void top_k_by_selection(const TopK& p, Stream stream) {
 
 void run(const TopK& p, Stream stream) {
   if (take_path("top_k.warp", suits_warps(p))) return top_k_in_warps(p, stream);
-  if (take_path("top_k.sort", keeps_most(p.n, p.k))) return top_k_by_sort(p, stream);
+  if (take_path("top_k.sort", keeps_most(p.n, p.k)) || p.k == p.n) return top_k_by_sort(p, stream);
   top_k_by_selection(p, stream);
 }
 

@@ -110,20 +110,36 @@ constexpr bool suits_block(int64_t n, int64_t k, int key_bytes) {
   return block_can_descend(k, key_bytes) || with_skew(n) <= block_capacity(key_bytes);
 }
 
-// What finding the best k of a row takes, by any method that may be tried.
-inline int64_t select_bytes(int64_t n, int64_t k, int key_bytes) {
-  if (suits_block(n, k, key_bytes)) return pyramid_for_block(n, k, key_bytes).bytes(key_bytes);
-  const Pyramid pyramid = pyramid_for_grid(n, k);
-  const int64_t from_row = grid_select_bytes(n, key_bytes);
-  if (pyramid.levels == 1) return from_row;
-  const int64_t from_apex =
-      pyramid.apex() > block_capacity(key_bytes) ? grid_select_bytes(pyramid.apex(), key_bytes) : 0;
-  return round_up(4 * k, 16) + std::max(pyramid.bytes(key_bytes) + from_apex, from_row);
-}
-
 // Values and their positions.
 constexpr int64_t pair_bytes(int64_t count, int key_bytes) {
   return round_up(count * key_bytes, 16) + round_up(count * 4, 16);
+}
+
+// Where n / k is at least this, scratch stays under a tenth of the input.
+constexpr int kSmallKRatio = 100;
+
+// Whether that tenth is too little for a block's pyramid beside the selected pairs, as it is for some rows of
+// bytes. Their positions then wait in the result until they can take the pyramid's place.
+inline bool parks_positions(int64_t n, int64_t k, int key_bytes) {
+  const int64_t both = pair_bytes(k, key_bytes) + pyramid_for_block(n, k, key_bytes).bytes(key_bytes);
+  return n >= k * kSmallKRatio && 10 * both >= n * key_bytes;
+}
+
+// What finding the best k of a row takes by any method that may be tried, with the pairs that await a sort.
+inline int64_t select_bytes(int64_t n, int64_t k, int key_bytes) {
+  const int64_t pairs = pair_bytes(k, key_bytes);
+  if (suits_block(n, k, key_bytes)) {
+    const int64_t levels = pyramid_for_block(n, k, key_bytes).bytes(key_bytes);
+    if (is_always_ranked(n, k)) return levels;
+    return parks_positions(n, k, key_bytes) ? std::max(pairs, round_up(k * key_bytes, 16) + levels)
+                                            : pairs + levels;
+  }
+  const Pyramid pyramid = pyramid_for_grid(n, k);
+  const int64_t from_row = pairs + grid_select_bytes(n, key_bytes);
+  if (pyramid.levels == 1) return from_row;
+  const int64_t from_apex =
+      pyramid.apex() > block_capacity(key_bytes) ? grid_select_bytes(pyramid.apex(), key_bytes) : 0;
+  return std::max(pyramid.bytes(key_bytes) + from_apex, from_row);
 }
 
 }  // namespace gatherops::selection

@@ -1,4 +1,5 @@
-// What the CUDA top-k's kernels assume of its plan, for every length up to the limit.
+// What the CUDA top-k's kernels assume of its plan, and the limits on its scratch and its sort's, for every
+// length up to the limit.
 #include <cassert>
 #include <set>
 
@@ -29,7 +30,7 @@ void check_plan(int64_t n, int64_t k, int key_bytes) {
     check_levels(pyramid);
     assert(pyramid.apex() >= k);
   }
-  if (k <= n / 1000) assert(10 * TopK::scratch_bytes(n, k, key_bytes) < n * key_bytes);
+  if (k <= n / kSmallKRatio) assert(10 * TopK::scratch_bytes(n, k, key_bytes) < n * key_bytes);
 }
 
 int main() {
@@ -41,6 +42,8 @@ int main() {
   for (int key_bytes : {1, 2, 4, 8}) {
     for (int64_t n : sizes) {
       for (auto k = sizes.begin(); k != sizes.upper_bound(n); ++k) check_plan(n, *k, key_bytes);
+      if (n >= kSmallKRatio) check_plan(n, n / kSmallKRatio, key_bytes);
+      assert(10 * Sort::scratch_bytes(n, key_bytes, true, true) <= 11 * n * (key_bytes + 4));
     }
   }
 }
