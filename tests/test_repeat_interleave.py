@@ -35,6 +35,13 @@ def test_even_sizes(kernels, shape, axis, times):
     checks.repeat(kernels, shape, axis, times, jnp.bfloat16)
 
 
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32, np.float64])
+def test_few_repeats_of_narrow_slices(kernels, x64, dtype):
+    for times in range(1, 10):
+        checks.repeat(kernels, (1500, 1), 0, times, dtype)
+        checks.repeat(kernels, (400, 3), 0, times, dtype)
+
+
 @pytest.mark.parametrize("pattern", ["even", "skewed", "sparse"])
 @pytest.mark.parametrize(
     "shape, axis, mean",

@@ -11,7 +11,9 @@ namespace {
 
 constexpr int kMinEngineWords = 128;
 constexpr int kThreads = 256;
-constexpr int kWordsPerThread = 4;
+// A thread takes several words, but only one vector while the results are at most this many times the L2
+// cache.
+constexpr int kUsualWords = 4, kMaxBriefCaches = 2;
 constexpr int kResultsPerBlock = 16;
 
 // For the results from `first` on. A stack is one array, with `stacked` results in each of its entries.
@@ -56,7 +58,7 @@ struct WordPlan {
   Divisor<uint32_t> groups;  // of kResultsPerBlock results
 };
 
-template <class Word>
+template <class Word, int kWordsPerThread = kUsualWords>
 __global__ void __launch_bounds__(kThreads)
     demultiplex_words(WordPlan plan, DemultiplexSource<CompactIndex> source,
                       const __grid_constant__ Results<kFewArrays> outs) {
@@ -130,11 +132,17 @@ bool run_compact(const Demultiplex& p, const Copy& copy, Stream stream) {
   const int64_t words = p.batch * p.rows * width, groups = ceil_div(p.picks.limit, kResultsPerBlock);
   const WordPlan plan{uint32_t(words), uint32_t(p.picks.limit), Divisor<uint32_t>(width),
                       Divisor<uint32_t>(groups)};
-  const auto kernel = word_bytes == kVectorBytes
+  const int64_t written = words * word_bytes * p.picks.limit;
+  const bool is_brief =
+      take_path("demultiplex.brief",
+                word_bytes == kVectorBytes &&
+                    written <= int64_t{kMaxBriefCaches} * device_attribute(cudaDevAttrL2CacheSize));
+  const auto kernel = is_brief ? demultiplex_words<Vector, 1>
+                      : word_bytes == kVectorBytes
                           ? demultiplex_words<Vector>
                           : with_word(word_bytes, []<class Word>(Word) { return &demultiplex_words<Word>; });
-  launch(kernel, {ceil_div(words, kWordsPerThread * kThreads) * groups, kThreads}, stream, plan, source,
-         outs);
+  launch(kernel, {ceil_div(words, (is_brief ? 1 : kUsualWords) * kThreads) * groups, kThreads}, stream, plan,
+         source, outs);
   return true;
 }
 

@@ -19,7 +19,8 @@ constexpr int64_t kStreamBytes = 512, kMinStreams = 256;
 
 constexpr int kStreamBlocks = 4;  // on one multiprocessor
 
-// Sums are cut into parts to make about this many blocks, if a thread would have more than kMaxUncutRows.
+// Sums are cut into parts to make about this many blocks, if a thread would have more than kMaxUncutRows. It
+// keeps at least kMinThreadRows, or twice as many where that still makes half of kMinStreams blocks.
 constexpr int64_t kWantedStreams = 2048, kMaxUncutRows = 64, kMinThreadRows = 16;
 
 // A thread with one column takes this many slices at once.
@@ -78,47 +79,70 @@ __global__ void __launch_bounds__(kThreads, kTilesPerProcessor)
       [&](int) { return !is_long(times); });
 }
 
-// A thread takes kResults shares of the flattened result, and of each sum every `sharers`-th row.
-template <class Share, int kResults>
+// A thread takes one share of the flattened result, and of its sum every `sharers`-th row.
+template <class Share, class Out>
 __global__ void __launch_bounds__(kThreads)
-    sum_directly(const typename Share::Float* __restrict__ x, typename Share::Float* out, int size,
-                 Divisor<uint32_t> width, int times, int log_sharers) {
-  constexpr int kInFlight = (Share::kPacked ? 4 : 16) / kResults;
-  const int sharers = 1 << log_sharers, sharer = threadIdx.x & (sharers - 1);
-  const int result_step = (kThreads >> log_sharers) * Share::kColumns, row_step = sharers * width.value();
-  const int first = blockIdx.x * kResults * result_step + (threadIdx.x >> log_sharers) * Share::kColumns;
+    sum_directly(const typename Share::Float* __restrict__ x, Out* out, int size, Divisor<uint32_t> width,
+                 int times, int log_sharers) {
+  constexpr int kInFlight = Share::kPacked ? 4 : 16;
+  const int sharers = 1 << log_sharers, sharer = threadIdx.x & (sharers - 1),
+            row_step = sharers * width.value();
+  const int own = ((blockIdx.x * blockDim.x + threadIdx.x) >> log_sharers) * Share::kColumns;
+  const int result = min(own, size - Share::kColumns);
+  const int begin = result + (width.quotient(result) * (times - 1) + sharer) * width.value();
   const Share share(0, Share::kColumns);
-  Sums<Share> sums[kResults];
-  int begins[kResults];
-#pragma unroll
-  for (int k = 0; k < kResults; ++k) {
-    const int result = min(first + k * result_step, size - Share::kColumns);
-    begins[k] = result + (width.quotient(result) * (times - 1) + sharer) * width.value();
-  }
+  Sums<Share> sums;
 #pragma unroll 1
   for (int rows = (times - sharer + sharers - 1) >> log_sharers; rows > 0;
        rows -= kInFlight, x += kInFlight * row_step) {
-    decltype(share.load(x)) loaded[kInFlight][kResults];
+    decltype(share.load(x)) loaded[kInFlight];
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
-#pragma unroll
-      for (int k = 0; k < kResults; ++k) {
-        if (j < rows) loaded[j][k] = share.load(x + (begins[k] + j * row_step));
-      }
+      if (j < rows) loaded[j] = share.load(x + (begin + j * row_step));
     }
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
-#pragma unroll
-      for (int k = 0; k < kResults; ++k) {
-        if (j < rows) sums[k].add(loaded[j][k]);
-      }
+      if (j < rows) sums.add(loaded[j]);
     }
   }
+  sums.add_across_lanes(sharers);
+  if (sharer == 0 && own < size) sums.store(out + own, share);
+}
+
+// Sums of a few single floats cost mostly instructions, so their count is compiled in.
+template <class Float, int kTimes>
+__global__ void __launch_bounds__(kThreads)
+    sum_few_directly(const Float* __restrict__ x, Float* out, int size, Divisor<uint32_t> width) {
+  using Share = OneColumn<Float>;
+  const Share share(0, 1);
+  const int first = blockIdx.x * kSlicesAtOnce * kThreads + threadIdx.x;
+  constexpr int kRunBytes = kTimes * sizeof(Float),
+                kWordBytes = std::min(kRunBytes & -kRunBytes, int{kVectorBytes});
+  struct alignas(kWordBytes) Run {
+    decltype(share.load(x)) at[kTimes];
+  };
+  const auto sum_runs = [&](auto load_run) {
+    Run runs[kSlicesAtOnce];
 #pragma unroll
-  for (int k = 0; k < kResults; ++k) {
-    if constexpr (kResults == 1) sums[k].add_across_lanes(sharers);
-    if (sharer == 0 && first + k * result_step < size) sums[k].store(out + (first + k * result_step), share);
+    for (int k = 0; k < kSlicesAtOnce; ++k) runs[k] = load_run(min(first + k * kThreads, size - 1));
+#pragma unroll
+    for (int k = 0; k < kSlicesAtOnce; ++k) {
+      Sums<Share> sums;
+#pragma unroll
+      for (int j = 0; j < kTimes; ++j) sums.add(runs[k].at[j]);
+      if (first + k * kThreads < size) sums.store(out + (first + k * kThreads), share);
+    }
+  };
+  if (kWordBytes > sizeof(Float) && width.value() == 1 && reinterpret_cast<uintptr_t>(x) % kWordBytes == 0) {
+    return sum_runs([&](unsigned result) { return reinterpret_cast<const Run*>(x)[result]; });
   }
+  sum_runs([&](unsigned result) {
+    const unsigned begin = result + width.quotient(result) * ((kTimes - 1) * width.value());
+    Run run;
+#pragma unroll
+    for (int j = 0; j < kTimes; ++j) run.at[j] = share.load(x + (begin + j * width.value()));
+    return run;
+  });
 }
 
 struct Streams {
@@ -129,10 +153,9 @@ struct Streams {
 };
 
 // Sums x [slices, times, width] to [slices, parts, width]: into `partials` if there are several parts.
-template <class Share, class Out>
+template <class Share, class Float = typename Share::Float>
 __global__ void __launch_bounds__(kThreads, kStreamBlocks)
-    sum_long_repeats(Streams s, const typename Share::Float* __restrict__ x, Accumulator<Out>* partials,
-                     Out* out) {
+    sum_long_repeats(Streams s, const Float* __restrict__ x, Accumulator<Float>* partials, Float* out) {
   constexpr int kInFlight = Share::kPacked ? 8 : 16 / Share::kColumns;
   const int teams = s.teams.count, team = s.teams.team();
   const int64_t out_row = s.strips.quotient(blockIdx.x), first = s.parts.remainder(out_row) * s.part_rows;
@@ -152,23 +175,35 @@ __global__ void __launch_bounds__(kThreads, kStreamBlocks)
   sums.store(out + out_row * s.width + column, share);
 }
 
-template <class Share, int kResults>
-void launch_direct(const RepeatSum& p, int log_sharers, Stream stream) {
-  using Float = typename Share::Float;
-  const int size = p.slices * p.width;
-  launch(sum_directly<Share, kResults>,
-         {ceil_div(size, kResults * (kThreads >> log_sharers) * Share::kColumns), kThreads}, stream,
-         reinterpret_cast<const Float*>(p.x), reinterpret_cast<Float*>(p.out), size,
-         Divisor<uint32_t>(p.width), int(p.times), log_sharers);
+template <class Float, int kTimes = kMaxFewTimes>
+auto few_kernel(int times) {
+  if constexpr (kTimes > 1) {
+    if (times < kTimes) return few_kernel<Float, kTimes - 1>(times);
+  }
+  return sum_few_directly<Float, kTimes>;
+}
+
+template <class Share, class Out>
+void launch_direct(const typename Share::Float* x, Out* out, int size, int width, int times, int threads,
+                   Stream stream) {
+  const int log_sharers = std::bit_width<uint32_t>(clamp(times / kMaxFewTimes, 1, kWarp)) - 1;
+  launch(sum_directly<Share, Out>, {ceil_div(size, (threads >> log_sharers) * Share::kColumns), threads},
+         stream, x, out, size, Divisor<uint32_t>(width), times, log_sharers);
 }
 
 void sum_direct(const RepeatSum& p, Stream stream) {
-  const int log_sharers = std::bit_width<uint32_t>(clamp(p.times / kMaxFewTimes, 1, kWarp)) - 1;
+  const int size = p.slices * p.width;
   with_float(p.type, [&]<class Float>(std::type_identity<Float>) {
-    if (are_vectors(p.x, p.out, p.width * sizeof(Float)))
-      return launch_direct<VectorColumns<Float>, 1>(p, log_sharers, stream);
-    if (p.times <= kMaxFewTimes) return launch_direct<OneColumn<Float>, kSlicesAtOnce>(p, 0, stream);
-    launch_direct<OneColumn<Float>, 1>(p, log_sharers, stream);
+    const Float* x = reinterpret_cast<const Float*>(p.x);
+    Float* out = reinterpret_cast<Float*>(p.out);
+    if (are_vectors(x, out, p.width * sizeof(Float))) {
+      launch_direct<VectorColumns<Float>>(x, out, size, p.width, p.times, kThreads, stream);
+    } else if (p.times == 0 || p.times > kMaxFewTimes) {
+      launch_direct<OneColumn<Float>>(x, out, size, p.width, p.times, kThreads, stream);
+    } else {
+      launch(few_kernel<Float>(p.times), {ceil_div(size, kSlicesAtOnce * kThreads), kThreads}, stream, x, out,
+             size, Divisor<uint32_t>(p.width));
+    }
   });
 }
 
@@ -188,11 +223,12 @@ void sum_short(const RepeatSum& p, Stream stream) {
 }
 
 template <class Share>
-Streams plan_streams(int64_t slices, int64_t times, int64_t width, bool may_cut) {
+Streams plan_streams(int64_t slices, int64_t times, int64_t width) {
   constexpr int64_t kFloatBytes = sizeof(typename Share::Float);
   constexpr int64_t kMinColumns = std::max<int64_t>(kSectorBytes / kFloatBytes, Share::kSpan);
   const auto is_uncut = [&](int64_t columns) {
-    return !may_cut || times <= kMaxUncutRows * Teams(Share::lanes(std::min(columns, width))).count;
+    return times <= kMaxUncutSum ||
+           times <= kMaxUncutRows * Teams(Share::lanes(std::min(columns, width))).count;
   };
   int64_t columns = kStreamBytes / kFloatBytes;
   while (columns > kMinColumns && slices * ceil_div(width, columns) < kMinStreams && is_uncut(kMinColumns))
@@ -205,6 +241,8 @@ Streams plan_streams(int64_t slices, int64_t times, int64_t width, bool may_cut)
     const int64_t parts =
         std::max<int64_t>(kWantedStreams / (slices * strips), ceil_div(times, INT32_MAX / 2));
     rows = round_up(std::max(ceil_div(times, parts), kMinSumPart), kMinThreadRows * teams.count);
+    const bool is_least = rows == kMinThreadRows * teams.count;
+    if (is_least && slices * strips * (times / rows) >= kMinStreams) rows *= 2;
   }
   return {times,
           width,
@@ -220,16 +258,15 @@ void sum_long(const RepeatSum& p, Stream stream) {
   with_share(p.type, vectors, p.width, [&]<class Share>(std::type_identity<Share>) {
     using Float = typename Share::Float;
     using Sum = Accumulator<Float>;
-    const Streams first = plan_streams<Share>(p.slices, p.times, p.width, p.times > kMaxUncutSum);
-    const int64_t parts = first.parts.value();
+    const Streams streams = plan_streams<Share>(p.slices, p.times, p.width);
+    const int64_t parts = streams.parts.value();
     Sum* partials = parts > 1 ? Workspace(p.partials).take<Sum>(p.slices * parts * p.width) : nullptr;
     Float* out = reinterpret_cast<Float*>(p.out);
-    launch(sum_long_repeats<Share, Float>, {p.slices * parts * first.strips.value(), kThreads}, stream, first,
+    launch(sum_long_repeats<Share>, {p.slices * parts * streams.strips.value(), kThreads}, stream, streams,
            reinterpret_cast<const Float*>(p.x), partials, out);
     if (!partials) return;
-    const Streams second = plan_streams<OneColumn<Sum>>(p.slices, parts, p.width, false);
-    launch(sum_long_repeats<OneColumn<Sum>, Float>, {p.slices * second.strips.value(), kThreads}, stream,
-           second, partials, nullptr, out);
+    // Sharers read scattered sectors, so the blocks are single warps, to spread over many multiprocessors.
+    launch_direct<OneColumn<Sum>>(partials, out, p.slices * p.width, p.width, parts, kWarp, stream);
   });
 }
 
