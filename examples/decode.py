@@ -42,7 +42,8 @@ def select(logits: Array, beams: Beams, end_id: int) -> Beams:
     log_probs = jnp.where(finished, jnp.where(jnp.arange(width) == 0, 0, -jnp.inf), log_probs)
     tokens = jnp.where(finished, end_id, tokens)
     scores, picked = go.top_k((beams.scores[..., None] + log_probs).reshape(batch, -1), width)
-    return Beams(go.gather_idx(tokens.reshape(batch, -1), picked), picked // width, scores)
+    # XLA fuses a gather this small into its neighbours, if it is the reference.
+    return Beams(go.reference.gather_idx(tokens.reshape(batch, -1), picked), picked // width, scores)
 
 
 def reorder(cache: gpt2.Cache, parents: Array) -> gpt2.Cache:

@@ -108,9 +108,9 @@ def beam_selection(rng: Generator, shape: Shape) -> Work:
 def beam_step_with_layers(rng: Generator, shape: Shape) -> Work:
     def step(parts: Any, beams: decode.Beams, params: gpt2.Params, cache: gpt2.Cache) -> Any:
         select, reorder = parts
-        logits, cache = gpt2.forward(params, cache, beams.tokens.reshape(-1, 1), _CACHED_TOKENS - 1)
-        beams = select(logits.reshape(shape), beams, _END_ID)
-        return beams, reorder(cache, beams.parents)
+        tokens, cache = beams.tokens.reshape(-1, 1), reorder(cache, beams.parents)
+        logits, cache = gpt2.forward(params, cache, tokens, _CACHED_TOKENS - 1)
+        return select(logits.reshape(shape), beams, _END_ID), cache
 
     batch, width, vocabulary = shape
     return _work(
