@@ -5,6 +5,7 @@
 
 #include "beam/problem.h"
 #include "common/paths.h"
+#include "gather/problem.h"
 #include "group_by/problem.h"
 #include "repeat/problem.h"
 #include "top_k/problem.h"
@@ -28,6 +29,7 @@ nb::dict targets() {
   add<handlers::gather>(targets, "gatherops_gather_v1");
   add<handlers::scatter>(targets, "gatherops_scatter_v1");
   add<handlers::scatter_sum>(targets, "gatherops_scatter_sum_v1");
+  add<handlers::scatter_sum_many>(targets, "gatherops_scatter_sum_many_v1");
   add<handlers::multiplex>(targets, "gatherops_multiplex_v1");
   add<handlers::demultiplex>(targets, "gatherops_demultiplex_v1");
   add<handlers::repeat>(targets, "gatherops_repeat_v1");
@@ -51,6 +53,7 @@ void define(nb::module_& m) {
   m.def("partial_sum_scratch", [](int64_t length, int float_bytes) {
     return partial_sum_bytes(length, float_bytes == 8 ? FloatType::kF64 : FloatType::kF32);
   });
+  m.def("grouping_scratch", ScatterSum::grouping_bytes);
   m.def("sort_scratch", Sort::scratch_bytes);
   m.def("top_k_scratch", TopK::scratch_bytes);
   m.def("group_by_scratch", GroupBy::scratch_bytes);

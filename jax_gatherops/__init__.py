@@ -14,7 +14,7 @@ from jax_gatherops._src.ops.multiplex import multiplex
 from jax_gatherops._src.ops.repeat import repeat_interleave
 from jax_gatherops._src.ops.sort import argsort, sort, sort_with_indices, top_k
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "EXPORT_CHECKS",

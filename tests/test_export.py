@@ -103,6 +103,7 @@ def scratch_sizes():
         ),
         "top_k": (a for a in itertools.product(n, n, widths) if a[1] <= a[0]),
         "group_by": itertools.product(n, n),
+        "grouping": itertools.product(n, n),
         "gather_tree": itertools.product(n[:6], n[:4], n[:4]),
         "beam_decode": itertools.product(n[:6], n[:5]),
     }
@@ -114,8 +115,10 @@ def scratch_sizes():
 def test_the_scratch_of_stored_programs_is_still_enough():
     stored = [json.loads(path.read_text()) for path in STORED.glob("*/scratch.json")]
     assert stored
-    for name, sizes in scratch_sizes().items():
-        assert all(now <= then for old in stored for now, then in zip(sizes, old[name], strict=True)), name
+    sizes = scratch_sizes()
+    assert set(sizes) == set().union(*stored)
+    for name, old in itertools.chain.from_iterable(release.items() for release in stored):
+        assert all(now <= then for now, then in zip(sizes[name], old, strict=True)), name
 
 
 def store():

@@ -2,10 +2,11 @@ import checks
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy_ops
 import pytest
 import samples
 from jax.experimental import checkify
-from support import same_bits
+from support import pullback, same_bits
 
 X = np.arange(12, dtype=np.float32).reshape(2, 3, 2)
 
@@ -33,12 +34,27 @@ def test_every_slice_width(kernels):
         ((70_000, 2), ()),
         ((3, 2, 100_001), ()),
         ((2, 4, 3, 5000), (4,)),
-        ((3, 50, 3), (2048,)),
-        ((3, 50, 3), (2049,)),
+        *(((3, 50, 3), (count,)) for count in (512, 513, 1024, 1025, 2048, 2049, 16_384, 16_385)),
     ],
 )
 def test_sizes(kernels, shape, count):
     checks.gather_idx(kernels, shape, count, jnp.bfloat16)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize(
+    "shape, count", [((900, 13, 1), 3), ((3, 50_257, 1), 128), ((2, 7001, 8), 1024), ((2, 9001, 3), 2100)]
+)
+def test_few_ids_among_narrow_rows(kernels, x64, shape, count, dtype):
+    checks.gather_idx(kernels, shape, (count,), dtype)
+    checks.gather_idx(kernels, shape, (count,), dtype, fill=1)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32, np.complex128])
+@pytest.mark.parametrize("shape", [(3, 1, 8), (2, 257, 1), (2, 5000, 72), (1, 30, 1001), (600, 9, 5)])
+def test_thousands_of_ids(kernels, x64, shape, dtype):
+    checks.gather_idx(kernels, shape, (2500,), dtype)
+    checks.gather_idx(kernels, shape, (2049,), dtype, np.int16, fill=1)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +62,29 @@ def test_sizes(kernels, shape, count):
 )
 def test_empty(backend, shape, count):
     checks.gather_idx(backend, shape, count, fill=1)
+
+
+@pytest.mark.parametrize("count", [3000, 17_000])
+@pytest.mark.parametrize("spread", ["constant", "sorted", "none_valid"])
+def test_gradient_of_uneven_ids(kernels, count, spread):
+    rng, shape = np.random.default_rng(0), (2, 300, 40)
+    ids = {
+        "constant": np.full((2, count), 7),
+        "sorted": np.sort(300 * rng.random((2, count)) ** 4),
+        "none_valid": np.full((2, count), 300),
+    }[spread].astype(np.int32)
+    ct = samples.summands(rng, (2, count, 40), np.float32)
+    gradient = pullback(lambda ops, x, ids: ops.gather_idx(x, ids, mode="fill"), shape, np.float32)
+    kernels.check(gradient, ct, ids, want=numpy_ops.gather_idx_grad(ct, ids, shape, 0))
+
+
+@pytest.mark.parametrize("count", [3000, 17_000])
+def test_gradient_of_many_ids_has_the_same_bits_every_time(kernels, count):
+    rng = np.random.default_rng(0)
+    ct, ids = rng.standard_normal((4, count, 64), np.float32), samples.ids(rng, (4, count), 20)
+    gradient = pullback(lambda ops, x, ids: ops.gather_idx(x, ids), (4, 20, 64), np.float32)
+    first, *others = ([result for result, _ in kernels.routes(gradient, ct, ids)] for _ in range(5))
+    same_bits(others, [first] * 4)
 
 
 def test_an_empty_axis_needs_fill(ops):

@@ -48,6 +48,15 @@ def test_gather_idx_gradient(kernels, count):
     assert_follows(result, lambda b, s, j: (s == b % 3 % 2) * mix(b, j) * (1 + len(count)))
 
 
+@pytest.mark.parametrize("batch, count", [(1100, 2**11), (70, 2**15)])
+def test_gather_idx_gradient_of_many_ids(kernels, batch, count):
+    shape, ids = (batch, 2, 1024), made((batch, count), lambda b, m: m % 2)
+    ct = made((batch, count, 1024), lambda b, m, j: mix(b, m % 2, j), jnp.bfloat16)
+    gradient = pullback(lambda ops, x, ids: ops.gather_idx(x, ids), shape, ct.dtype)
+    result = jax.jit(gradient, static_argnums=0)(kernels.ops, ct, ids)
+    assert_follows(result, lambda b, s, j: mix(b, s, j) * (count // 2))
+
+
 def test_multiplex_and_its_gradient(kernels):
     ids = made((ROWS,), lambda i: i % 3 % 2)
     picked = kernels.ops.multiplex(made((2, ROWS, COLUMNS), mix), ids)

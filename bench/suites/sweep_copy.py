@@ -53,8 +53,14 @@ def _gathers() -> list[Point]:
         at(gather_idx, (32, 4, 32000), "bf16").tenfold(),
         at(gather_idx, (16, 4, 98304), "bf16", picks=4),
         at(gradient(gather_idx), (16, 4, 98304), "bf16", picks=4),
-        at(gradient(gather_idx), (64, 256, 128), "f32", picks=256).one_more("picks"),
-        at(gradient(gather_idx), (16, 256, 128), "f32", picks=2048).one_more("picks"),
+        *(at(gradient(gather_idx), (64, 256, 128), "f32", picks=n).one_more("picks") for n in (256, 512)),
+        *(at(gradient(gather_idx), (16, 256, 128), "f32", picks=n).one_more("picks") for n in (2048, 16384)),
+        *at(gradient(gather_idx), (16, 256, 128), "f32", picks=2048).with_each(
+            "spread", "skewed", "constant"
+        ),
+        at(gradient(gather_idx), (1, 256, 128), "f32", picks=16384),
+        at(gradient(gather_idx), (1, 50257, 768), "f32", picks=8192, spread="skewed"),
+        *(at(gradient(gather_idx), (64, 50257, 1), "f32", picks=n) for n in (50, 2048)),
     ]
 
 
@@ -73,6 +79,7 @@ def _repeats() -> list[Point]:
         at(repeat, (4096,), "f32", times=1000),
         at(repeat, (4, 1024), "bf16", times=4),
         at(repeat, (400, 1024), "f32", times=2).tenfold(),
+        at(gradient(repeat), (2**19,), "f32", times=8),
         at(gradient(repeat), (4096,), "f32", times=1000),
         at(gradient(repeat), (2, 64), "f32", times=50000),
         *at(ragged, (2**20,), "f32", mean=4).with_each("counts", *_COUNTS),

@@ -23,11 +23,13 @@ def _arange(n: int, device: Any) -> Any:
     return torch.arange(n, device=device)
 
 
-def gather_idx(rng: Generator, shape: Shape, dtype: str, picks: int | None = None) -> Work:
-    """One row from each entry of ``[batch, rows, width]``, or ``picks`` of them."""
+def gather_idx(
+    rng: Generator, shape: Shape, dtype: str, picks: int | None = None, spread: str = "even"
+) -> Work:
+    """One row from each entry of ``[batch, rows, width]``, or ``picks`` of them. See `data.ids`."""
     batch, rows, width = shape
     x = data.random(rng, shape, dtype)
-    ids = data.below(rng, (batch,) if picks is None else (batch, picks), rows)
+    ids = data.ids(rng, (batch,) if picks is None else (batch, picks), rows, spread)
     column = (batch,) if picks is None else (batch, 1)
 
     def take_along_axis(x: Array, ids: Array) -> Array:

@@ -54,6 +54,13 @@ def below(rng: Generator, shape: Shape, limit: int) -> Array:
     return jax.device_put(rng.integers(0, limit, shape, np.int32))
 
 
+def ids(rng: Generator, shape: Shape, limit: int, kind: str) -> Array:
+    """Ids that are even, all equal, or ``"skewed"`` as words are: id i has a chance of about 1 / (i + 1)."""
+    if kind == "skewed":
+        return jax.device_put(((limit + 1) ** rng.random(shape) - 1).astype(np.int32))
+    return below(rng, shape, {"even": limit, "constant": 1}[kind])
+
+
 def counts(rng: Generator, shape: Shape, mean: int, kind: str) -> np.ndarray:
     """Repeat counts whose every row has exactly this mean."""
     n = shape[-1]

@@ -3,6 +3,8 @@
 
 #include "common/elements.h"
 #include "common/picks.h"
+#include "group_by/problem.h"
+#include "repeat/counts.h"
 
 namespace gatherops {
 
@@ -26,8 +28,8 @@ struct Scatter {
   std::byte* out;   // [batch, picks.limit, slice_bytes]
 };
 
-// out[b, s] = the sum of updates[b, m] over all m with picks(b, m) = s, in a fixed order. On CUDA each
-// range of rows scans every id, so callers send thousands of ids through GroupBy and SegmentSum instead.
+// out[b, s] = the sum of updates[b, m] over all m with picks(b, m) = s, in a fixed order. Without scratch,
+// CUDA scans every id for each range of rows, which is slow for thousands of both.
 struct ScatterSum {
   int64_t batch;
   Picks picks;
@@ -35,6 +37,16 @@ struct ScatterSum {
   int64_t width;    // floats in a slice
   Batched updates;  // [entries, picks.count, width]
   std::byte* out;   // [batch, picks.limit, width]
+
+  // Both or neither. With them, the count and the limit are below 2^31.
+  Workspace grouping;  // the ids' entries * grouping_bytes(picks.count, picks.limit)
+  Workspace partials;  // batch * width * partial_sum_bytes(picks.count, type)
+
+  // Clamped ids, and what GroupBy and SegmentSum make of them.
+  static int64_t grouping_bytes(int64_t count, int64_t limit) {
+    return 3 * round_up(4 * count, 16) + round_up(4 * limit, 16) +
+           std::max(GroupBy::scratch_bytes(count, limit), Counts::scratch_bytes(limit, count));
+  }
 };
 
 void run(const Gather&, const ThreadPool&);

@@ -55,6 +55,10 @@ struct SegmentSum {
   Batched x;           // [entries, counts.total, width]
   std::byte* out;      // [batch, counts.segments, width]
   Workspace partials;  // batch * width * partial_sum_bytes(counts.total, type)
+
+  // On CUDA only: if not null, position p is row order[p] of its entry of x. It is [counts.rows,
+  // counts.total].
+  const int32_t* order = nullptr;
 };
 
 void run(const Repeat&, const ThreadPool&);

@@ -1,186 +1,53 @@
-// The gradient of gather_idx with several ids for each entry. A tile holds the updates of its entries, and
-// each row of the result follows a list of the updates that picked it. Many updates take several rounds.
-#include "common/map_entry.cuh"
+// Chooses how to sum what each row was picked for. Where ids are too many for every block to scan, they are
+// grouped once, and a segmented sum reads the updates in that order.
+#include "sum/scatter_sum.h"
+
+#include "common/launch.cuh"
 #include "common/paths.h"
-#include "gather/problem.h"
-#include "sum/tile.cuh"
+#include "repeat/problem.h"
 
 namespace gatherops {
-namespace sum {
 namespace {
 
-// The most updates, and the most rows of the result, that a block keeps lists for.
-constexpr int64_t kMaxUpdates = 1024, kMaxResults = 4096;
+constexpr int kThreads = 256;
 
-// Strips are narrow enough for a tile to write this many rows of the result, if there are as many.
-constexpr int64_t kMinResultRows = 64;
+// Lists are quicker than grouping up to this many ids and rows, or while an entry's updates, as sums, are
+// this small.
+constexpr int64_t kMaxListed = 2048, kMaxListedBytes = 32 << 10;
 
-// Tiles of narrow rows are small, and their blocks mostly wait.
-constexpr int kBlocksPerProcessor = 6;
-
-// Of shared memory, for the sums that one round leaves to the next.
-constexpr int64_t kCarryBytes = 24 << 10;
-
-constexpr int kEndOfList = INT16_MAX;
-
-// A block takes `entries` whole entries, or `rows` rows of the result of one.
-struct Plan {
-  Strips strips;
-  int entries, rows;
-  Divisor<uint32_t> ranges;  // of rows, in an entry
-  Divisor<uint32_t> count;   // of an entry's ids, in one round
-  int heads_bytes, carry_bytes;
-};
-
-struct Lists {
-  int* heads;     // for each row of the result, its first update
-  int16_t* next;  // for each update, the next one with the same row
-};
-
-// The whole block calls it, and a barrier must follow. Neighbouring updates with the same row form a run,
-// which is in order already. Atomics link the runs in any order, and then each finds its successor by index.
-__device__ void make_lists(const Picks& picks, const Plan& plan, int64_t first_entry, int64_t first_row,
-                           int64_t first_id, int updates, int results, Lists lists) {
-  __shared__ int16_t rows[kMaxUpdates], other_runs[kMaxUpdates];
-  const auto id_index = [&](int update) {
-    return map_entry(picks.map, first_entry + plan.count.quotient(update)) * picks.count + first_id +
-           plan.count.remainder(update);
-  };
-  const auto set_row = [&](int update, int64_t id) {
-    const uint64_t row = picks.resolve(id) - first_row;
-    rows[update] = row < plan.rows ? int(plan.count.quotient(update) * plan.rows + row) : -1;
-  };
-  if (picks.ids.is_int32() && picks.map.is_identity()) {
-    const int32_t* ids =
-        static_cast<const int32_t*>(picks.ids.data) + first_entry * picks.count + first_id + threadIdx.x;
-    int32_t loaded[kMaxUpdates / kThreads];
-#pragma unroll
-    for (int j = 0; j < kMaxUpdates; j += kThreads) {
-      loaded[j / kThreads] = j + threadIdx.x < updates ? ids[j] : 0;
-    }
-#pragma unroll
-    for (int j = 0; j < kMaxUpdates; j += kThreads) {
-      if (j + threadIdx.x < updates) set_row(j + threadIdx.x, loaded[j / kThreads]);
-    }
-  } else {
-#pragma unroll 1
-    for (int update = threadIdx.x; update < updates; update += kThreads) {
-      set_row(update, picks.ids[id_index(update)]);
-    }
-  }
-#pragma unroll 1
-  for (int i = threadIdx.x; i < results; i += kThreads) lists.heads[i] = kEndOfList;
-  __syncthreads();
-
-#pragma unroll 1
-  for (int update = threadIdx.x; update < updates; update += kThreads) {
-    const int row = rows[update];
-    if (row < 0) continue;
-    lists.next[update] = update + 1 < updates && rows[update + 1] == row ? update + 1 : kEndOfList;
-    if (update == 0 || rows[update - 1] != row) other_runs[update] = atomicExch(&lists.heads[row], update);
-  }
-  __syncthreads();
-
-#pragma unroll 1
-  for (int update = threadIdx.x; update < updates; update += kThreads) {
-    if (rows[update] < 0 || lists.next[update] != kEndOfList) continue;
-    int successor = kEndOfList;
-    for (int other = lists.heads[rows[update]]; other != kEndOfList; other = other_runs[other]) {
-      if (other > update) successor = min(successor, other);
-    }
-    lists.next[update] = successor;
-  }
-  __syncthreads();
-
-#pragma unroll 1
-  for (int update = threadIdx.x; update < updates; update += kThreads) {
-    if (rows[update] >= 0) atomicMin(&lists.heads[rows[update]], update);
-  }
+__global__ void __launch_bounds__(kThreads)
+    clamp_ids(IntArray ids, int64_t count, int64_t limit, int32_t* clamped) {
+  const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (i < count) clamped[i] = clamp(ids[i], 0, limit - 1);
 }
 
-template <class Share>
-__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
-    sum_picks(const __grid_constant__ ScatterSum p, const __grid_constant__ Plan plan, Teams teams) {
-  extern __shared__ __align__(kTileAlignment) std::byte shared[];
-  __shared__ int16_t next[kMaxUpdates];
-  const Lists lists{reinterpret_cast<int*>(shared), next};
-  const int job = plan.strips.count.quotient(blockIdx.x);
-  const int64_t first_entry = int64_t{plan.ranges.quotient(job)} * plan.entries;
-  const int64_t first_row = int64_t{plan.ranges.remainder(job)} * plan.rows;
-  const int entries = min(p.batch - first_entry, int64_t{plan.entries});
-  const int results = entries * min(p.picks.limit - first_row, int64_t{plan.rows});
-
-  Tile<Share> tile(plan.strips, teams, plan.strips.count.remainder(blockIdx.x));
-  auto* carry = reinterpret_cast<typename Tile<Share>::Group*>(shared + plan.heads_bytes);
-  int64_t first_id = 0;
-  const auto sum_row = [&](int i, const auto& column) {
-    Sums<Share> sums;
-    if (first_id > 0) sums.values = carry[i * tile.num_lanes() + column.lane];
-#pragma unroll 1
-    for (int update = lists.heads[i]; update != kEndOfList; update = lists.next[update]) {
-      sums.add(column.at(update * plan.strips.pitch));
-    }
-    return sums;
-  };
-
-#pragma unroll 1
-  for (;; first_id += plan.count.value()) {
-    const int updates = entries * min(p.picks.count - first_id, int64_t{plan.count.value()});
-    tile.load(shared + plan.heads_bytes + plan.carry_bytes,
-              map_entry(p.updates.map, first_entry) * p.picks.count + first_id, updates);
-    make_lists(p.picks, plan, first_entry, first_row, first_id, updates, entries * plan.rows, lists);
-    Strips::wait();
-    if (first_id + plan.count.value() >= p.picks.count) break;
-    tile.for_each_column([&](int team, const auto& column) {
-#pragma unroll 1
-      for (int i = team; i < results; i += tile.num_teams())
-        carry[i * tile.num_lanes() + column.lane] = sum_row(i, column).values;
-    });
-    __syncthreads();
+void scatter_by_groups(const ScatterSum& p, Stream stream) {
+  const Picks& picks = p.picks;
+  const int64_t rows = picks.map(p.batch - 1) + 1, count = rows * picks.count;
+  Workspace scratch = p.grouping;
+  IntArray ids = picks.ids;
+  if (!picks.fill) {
+    int32_t* clamped = scratch.take<int32_t>(count);
+    launch(clamp_ids, {ceil_div(count, kThreads), kThreads}, stream, ids, count, picks.limit, clamped);
+    ids = {clamped};
   }
-  tile.write_rows(reinterpret_cast<typename Share::Float*>(p.out), first_entry * p.picks.limit + first_row, 0,
-                  results, sum_row, [&](int) { return first_id == 0; });
-}
-
-template <class Share>
-Plan make_plan(const ScatterSum& p, const Strips& strips, int64_t count, int64_t tile_rows) {
-  const int64_t limit = p.picks.limit;
-  const int64_t row_carry =
-      count < p.picks.count ? Share::lanes(strips.columns) * sizeof(typename Tile<Share>::Group) : 0;
-
-  // Every range loads all updates, so it writes several times as many rows if it can.
-  int64_t most_rows = std::max(4 * count, tile_rows);
-  if (row_carry > 0) most_rows = std::min(most_rows, kCarryBytes / row_carry);
-  const int64_t ranges = ceil_div(limit, most_rows), rows = ceil_div(limit, ranges);
-  const bool takes_entries = p.updates.map.is_identity() && ranges == 1 && row_carry == 0;
-  const int64_t entries =
-      takes_entries ? clamp(tile_rows / std::max(count, limit), 1, kMaxUpdates / count) : 1;
-  return {.strips = strips,
-          .entries = int(entries),
-          .rows = int(rows),
-          .ranges = Divisor<uint32_t>(ranges),
-          .count = Divisor<uint32_t>(count),
-          .heads_bytes = int(round_up(entries * rows * sizeof(int), kTileAlignment)),
-          .carry_bytes = int(round_up(rows * row_carry, kTileAlignment))};
+  int32_t *order = scratch.take<int32_t>(count), *inverse = scratch.take<int32_t>(count);
+  int32_t* sizes = scratch.take<int32_t>(rows * picks.limit);
+  run(GroupBy{rows, picks.count, picks.limit, ids, order, inverse, sizes, scratch}, stream);
+  const Counts counts{{sizes}, rows, picks.map, picks.limit, picks.count, scratch};
+  run(SegmentSum{p.batch, counts, p.type, p.width, p.updates, p.out, p.partials, order}, stream);
 }
 
 }  // namespace
-}  // namespace sum
 
 void run(const ScatterSum& p, Stream stream) {
-  using namespace sum;
+  if (sum::try_scatter_by_ranges(p, stream)) return;
+  const bool is_many = std::max(p.picks.count, p.picks.limit) > kMaxListed &&
+                       p.picks.count * p.width * accumulator_bytes(p.type) > kMaxListedBytes;
+  if (take_path("scatter_sum.groups", is_many && p.grouping.bytes_left() > 0))
+    return scatter_by_groups(p, stream);
   take_path("scatter_sum.lists");
-  const int64_t ids = std::max<int64_t>(p.picks.count, 1), limit = p.picks.limit;
-  const int64_t count = ceil_div(ids, ceil_div(ids, kMaxUpdates));
-  const int64_t tile_bytes = tile_bytes_for(p.batch * (ids + limit) * p.width * bytes_of(p.type));
-  const Strips strips(p.updates.data, (p.updates.map(p.batch - 1) + 1) * p.picks.count, p.type, p.width,
-                      p.out, tile_bytes / std::max(count, std::min(limit, kMinResultRows)));
-  with_share(p.type, strips.vectors, strips.columns, [&]<class Share>(std::type_identity<Share>) {
-    const Plan plan = make_plan<Share>(p, strips, count, std::min(tile_bytes / strips.bytes, kMaxResults));
-    const Grid grid{ceil_div(p.batch, plan.entries) * plan.ranges.value() * strips.count.value(), kThreads,
-                    plan.heads_bytes + plan.carry_bytes + strips.tile_bytes(plan.entries * count)};
-    launch(sum_picks<Share>, grid, stream, p, plan, Tile<Share>::teams(strips));
-  });
+  sum::scatter_by_lists(p, stream);
 }
 
 }  // namespace gatherops

@@ -23,6 +23,9 @@ constexpr int64_t kMinRound = 256, kMaxRound = 2048, kRowsPerOffset = 4;
 // A helper writes as much as a few tiles hold. The smaller the problem, the sooner it would wait for one.
 constexpr int64_t kBytesPerQuotaTile = 128 << 20, kMaxQuotaTiles = 4;
 
+// If all tiles run at once, the slowest sets the time. So quotas are small, and mostly take one round.
+constexpr int64_t kOneWaveQuota = 2048;
+
 // Up to this size, a second launch costs more than narrow strips do.
 constexpr int64_t kMaxOneLaunchBytes = 4 << 20;
 
@@ -166,7 +169,9 @@ __global__ void __launch_bounds__(kThreads, kTilesPerProcessor)
   };
   Tile<Share> tile(plan.strips, teams, strip);
   const auto load = [&](int64_t origin, int rows) {
-    tile.load(shared + plan.round_bytes, map_entry(p.x.map, entry) * p.counts.total + origin, rows);
+    const int32_t* listed = p.order ? p.order + (counts_row * p.counts.total + origin) : nullptr;
+    tile.load(shared + plan.round_bytes, map_entry(p.x.map, entry) * p.counts.total + (listed ? 0 : origin),
+              rows, listed);
   };
 
   Job job{};
@@ -245,13 +250,17 @@ Plan make_plan(const SegmentSum& p, Workspace& scratch, Stream stream) {
   const Strips strips(p.x.data, (p.x.map(p.batch - 1) + 1) * total, p.type, p.width, p.out,
                       tile_bytes / std::max(rows, std::min(segments, kMinSumPart)));
 
+  const int64_t tile_rows = std::max<int64_t>(tile_bytes / strips.bytes, 1);
+  const bool is_one_wave = p.batch * tiles * strips.count.value() <= kWantedTiles;
   const int64_t quota_tiles = clamp(problem_bytes / kBytesPerQuotaTile, 1, kMaxQuotaTiles);
-  const int quota = std::bit_ceil<uint32_t>(std::max<int64_t>(tile_bytes / strips.bytes, 1) * quota_tiles);
+  const int quota =
+      std::bit_ceil<uint32_t>(is_one_wave ? std::min(tile_rows, kOneWaveQuota) : tile_rows * quota_tiles);
   const bool is_few = segments <= kMaxScannedInBlock && problem_bytes <= kMaxScannedInBlockBytes;
   const bool in_block = take_path("segment_sum.scan_in_block", is_few);
   if (!in_block) take_path("segment_sum.scan_first");
-  const int round =
-      in_block ? segments : clamp(tile_bytes / strips.bytes / kRowsPerOffset, kMinRound, kMaxRound);
+  const int round = in_block      ? segments
+                    : is_one_wave ? std::max(3 * quota / 2, int(kMinRound))
+                                  : clamp(tile_rows / kRowsPerOffset, kMinRound, kMaxRound);
   return {.strips = strips,
           .tiles = {.rows = Divisor<uint64_t>(rows),
                     .count = int(tiles),
@@ -294,7 +303,7 @@ void run(const SegmentSum& p, Stream stream) {
   const int64_t segments = p.counts.segments;
   const int64_t entry_bytes = (p.counts.total + segments) * p.width * bytes_of(p.type);
   if (!take_path("segment_sum.small_entries",
-                 p.batch >= kMinSmallEntries && entry_bytes <= kMaxSmallEntryBytes)) {
+                 !p.order && p.batch >= kMinSmallEntries && entry_bytes <= kMaxSmallEntryBytes)) {
     return sum_in_tiles(p, stream);
   }
   const Offsets offsets = scan_counts(p.counts, stream);

@@ -94,6 +94,37 @@ class Strips {
     return shared + shift;
   }
 
+  // Like `load`, for the rows `first_row` + listed[i].
+  template <class Word>
+  __device__ std::byte* load_listed(std::byte* shared, int64_t first_row, const int32_t* listed, int rows,
+                                    int64_t offset, int strip_bytes) const {
+    constexpr int kInFlight = 4;
+    const int before_row = offset < 0 ? -offset : 0;
+    const unsigned words = (strip_bytes - before_row) / sizeof(Word), total = rows * words;
+    const std::byte* source = begin_ + first_row * row_bytes + offset + before_row;
+#pragma unroll 1
+    for (unsigned first = threadIdx.x; first < total; first += kInFlight * kThreads) {
+      const Word* from[kInFlight];
+      Word* to[kInFlight];
+#pragma unroll
+      for (int j = 0; j < kInFlight; ++j) {
+        const unsigned i = min(first + j * kThreads, total - 1), row = i / words, word = i % words;
+        from[j] = reinterpret_cast<const Word*>(source + __ldg(listed + row) * row_bytes) + word;
+        to[j] = reinterpret_cast<Word*>(shared + before_row + row * pitch) + word;
+      }
+#pragma unroll
+      for (int j = 0; j < kInFlight; ++j) {
+        if (first + j * kThreads >= total) break;
+        if constexpr (sizeof(Word) >= 4) {
+          __pipeline_memcpy_async(to[j], from[j], sizeof(Word));
+        } else {  // too narrow for an asynchronous copy
+          *to[j] = __ldg(from[j]);
+        }
+      }
+    }
+    return shared;
+  }
+
   // Waits for all of the block's asynchronous copies.
   __device__ static void wait() {
     __pipeline_commit();

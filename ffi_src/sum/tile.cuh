@@ -48,11 +48,15 @@ class Tile {
         reach_(min(int64_t{strips.columns}, strips.width - first_column_)),
         lanes_(Share::lanes(Share::kSpread ? min(strips.columns, reach_ + margin_) : reach_)) {}
 
-  // Starts to load rows of the array. The whole block calls it, and then Strips::wait.
-  __device__ void load(std::byte* shared, int64_t first_row, int rows) {
+  // Starts to load rows of the array from `first_row` on: the next ones, or those that are `listed`. The
+  // whole block calls it, and then Strips::wait.
+  __device__ void load(std::byte* shared, int64_t first_row, int rows, const int32_t* listed = nullptr) {
+    using Word = std::conditional_t<Share::kPacked, uint4, Float>;
     constexpr int kBytes = sizeof(Float);
-    rows_ = strips_.load(shared, first_row, rows, (first_column_ - margin_) * kBytes,
-                         (margin_ + reach_) * kBytes);
+    const int64_t offset = (first_column_ - margin_) * kBytes;
+    const int bytes = (margin_ + reach_) * kBytes;
+    rows_ = listed ? strips_.template load_listed<Word>(shared, first_row, listed, rows, offset, bytes)
+                   : strips_.load(shared, first_row, rows, offset, bytes);
     rows_ += margin_ * kBytes;
     groups_ = reinterpret_cast<Group*>(shared + strips_.tile_bytes(rows));
     num_groups_ = unsigned(rows) / kGroup;

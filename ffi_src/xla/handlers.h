@@ -9,6 +9,7 @@ namespace gatherops::handlers {
 void gather(const Call&);
 void scatter(const Call&);
 void scatter_sum(const Call&);
+void scatter_sum_many(const Call&);
 void multiplex(const Call&);
 void demultiplex(const Call&);
 void repeat(const Call&);

@@ -57,16 +57,6 @@ class Op:
         """Runs the op in pure ``jnp``."""
         return self._vmapped_oracle(*self._align(operands, 0, params), vmap_rank=0, **params)
 
-    def detour_on_cuda(self, applies: Callable[..., bool], compute: Callable[..., list[Array]]) -> None:
-        """Where ``applies(*avals, **params)``, CUDA runs ``compute``, which binds other ops, instead."""
-
-        def lower(ctx: Any, *values: Any, **params: Any) -> Any:
-            if applies(*ctx.avals_in, **params):
-                return mlir.lower_fun(compute)(ctx, *values, **params)
-            return self._lower("cuda", ctx, *values, **params)
-
-        mlir.register_lowering(self.primitive, lower, platform="cuda")
-
     def _signature(self, avals: Sequence[ShapedArray], vmap_rank: int, params: dict[str, Any]) -> Signature:
         cores = [jax.ShapeDtypeStruct(a.shape[vmap_rank:], a.dtype) for a in avals]
         return self._describe(*cores, **params).under_vmap(avals, vmap_rank)

@@ -1,5 +1,6 @@
 """gather_idx, and the gather and scatters that the derivatives of other ops are built from."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -7,20 +8,16 @@ import jax
 from jax import Array
 from jax.core import ShapedArray
 
-from jax_gatherops._src import oracle
+from jax_gatherops._src import native, oracle
 from jax_gatherops._src.arguments import Checks, Data, through_keys
 from jax_gatherops._src.derivatives import bind_sum, define_linear
-from jax_gatherops._src.integers import clamp
-from jax_gatherops._src.ops.group_by import GROUP_BY
-from jax_gatherops._src.ops.repeat import SEGMENT_SUM
+from jax_gatherops._src.integers import INT32_MAX
+from jax_gatherops._src.ops.repeat import partial_sums
 from jax_gatherops._src.primitive import Op, Run
-from jax_gatherops._src.signature import Dim, Labels, Signature, around, fill_attributes
+from jax_gatherops._src.signature import Dim, Labels, Scratch, Signature, around, fill_attributes
 
-# On CUDA, each block of SCATTER_SUM scans all ids for its own range of rows. Grouping the ids first is
-# quicker for many ids, and sooner if there are many rows too.
-_MAX_SCANNED_IDS = 2048
-_MAX_RESCANNED_IDS = 1024
-_MANY_ROWS = 2048
+# Beyond this many ids for each entry, the sum of what they pick gets scratch memory in which to group them.
+_MAX_FEW_IDS = 1024
 
 
 def _labels(ids: Array, axis: int, rank: int) -> tuple[Labels, Labels, Labels]:
@@ -45,28 +42,25 @@ def _scatter(updates: Array, ids: Array, *, axis: int, clip: bool, limit: Dim) -
     )
 
 
+def _scatter_many(updates: Array, ids: Array, *, axis: int, clip: bool, limit: Dim) -> Signature:
+    grouping = Scratch(native.sizes.grouping_scratch, (ids.shape[-1], limit), operand=1)
+    return dataclasses.replace(
+        _scatter(updates, ids, axis=axis, clip=clip, limit=limit),
+        scratch=[grouping, partial_sums(updates, axis)],
+    )
+
+
 # `unique` is the promise that no row is picked twice, and SCATTER relies on it.
 GATHER = Op("gatherops_gather_v1", "gather_idx", _gather, oracle.gather)
 SCATTER = Op("gatherops_scatter_v1", "gather_idx", _scatter, oracle.scatter)
 SCATTER_SUM = Op("gatherops_scatter_sum_v1", "gather_idx", _scatter, oracle.scatter)
+SCATTER_SUM_MANY = Op("gatherops_scatter_sum_many_v1", "gather_idx", _scatter_many, oracle.scatter)
 
 
-def _is_too_large_to_scan(updates: ShapedArray, ids: ShapedArray, *, limit: Dim, **params: Any) -> bool:
-    count = ids.shape[-1]
-    if jax.export.is_symbolic_dim(count) or jax.export.is_symbolic_dim(limit) or limit == 0:
+def _can_group(count: Dim, limit: Dim) -> bool:
+    if jax.export.is_symbolic_dim(count) or jax.export.is_symbolic_dim(limit):
         return False
-    return count > (_MAX_RESCANNED_IDS if limit > _MANY_ROWS else _MAX_SCANNED_IDS)
-
-
-def _sum_by_group(
-    updates: Array, ids: Array, *, vmap_rank: int, axis: int, clip: bool, limit: int
-) -> list[Array]:
-    order, _, sizes = GROUP_BY.bind(clamp(ids, limit - 1) if clip else ids, num_groups=limit)
-    (grouped,) = GATHER.bind(updates, order, vmap_rank=vmap_rank, axis=axis, clip=True, fill=b"", unique=True)
-    return SEGMENT_SUM.bind(grouped, sizes, vmap_rank=vmap_rank + axis, axis=0)
-
-
-SCATTER_SUM.detour_on_cuda(_is_too_large_to_scan, _sum_by_group)
+    return _MAX_FEW_IDS < count <= INT32_MAX and limit <= INT32_MAX
 
 
 def _transpose_gather(
@@ -85,7 +79,8 @@ def _transpose_gather(
     params: dict[str, Any] = {"vmap_rank": vmap_rank, "axis": axis, "clip": clip}
     if unique or count == 1:
         return SCATTER.bind(cotangent, ids, limit=limit, **params)[0]
-    return bind_sum(SCATTER_SUM, cotangent, ids, limit=limit, **params)
+    op = SCATTER_SUM_MANY if _can_group(count, limit) else SCATTER_SUM
+    return bind_sum(op, cotangent, ids, limit=limit, **params)
 
 
 def _transpose_scatter(
@@ -97,6 +92,7 @@ def _transpose_scatter(
 define_linear(GATHER, _transpose_gather)
 define_linear(SCATTER, functools.partial(_transpose_scatter, True))
 define_linear(SCATTER_SUM, functools.partial(_transpose_scatter, False))
+define_linear(SCATTER_SUM_MANY, functools.partial(_transpose_scatter, False))
 
 
 def take_last(x: Array, positions: Array, *, vmap_rank: int, unique: bool) -> Array:

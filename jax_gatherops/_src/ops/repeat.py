@@ -19,7 +19,7 @@ from jax_gatherops._src.sharding import if_explicit
 from jax_gatherops._src.signature import Dim, Scratch, Signature, around, fill_attributes
 
 
-def _partial_sums(x: Array, axis: int) -> Scratch:
+def partial_sums(x: Array, axis: int) -> Scratch:
     floats = 2 if x.dtype.kind == "c" else 1
     return Scratch(
         lambda length: floats * native.sizes.partial_sum_scratch(length, x.dtype.itemsize // floats),
@@ -34,9 +34,7 @@ def _repeat(x: Array, *, axis: int, times: Dim) -> Signature:
 
 def _repeat_sum(x: Array, *, axis: int) -> Signature:
     results = [(around(axis, x.ndim - 1), x.dtype)]
-    return Signature(
-        [around(axis, x.ndim - 1, "copy")], results, {"axis": axis}, {}, [_partial_sums(x, axis)]
-    )
+    return Signature([around(axis, x.ndim - 1, "copy")], results, {"axis": axis}, {}, [partial_sums(x, axis)])
 
 
 def _ragged_repeat(x: Array, counts: Array, *, axis: int, total: Dim, fill: bytes) -> Signature:
@@ -57,7 +55,7 @@ def _segment_sum(x: Array, counts: Array, *, axis: int) -> Signature:
         {},
         [
             Scratch(native.sizes.counts_scratch, (counts.size, x.shape[axis]), operand=1),
-            _partial_sums(x, axis),
+            partial_sums(x, axis),
         ],
     )
 
