@@ -53,6 +53,7 @@ void define(nb::module_& m) {
   m.def("partial_sum_scratch", [](int64_t length, int float_bytes) {
     return partial_sum_bytes(length, float_bytes == 8 ? FloatType::kF64 : FloatType::kF32);
   });
+  m.def("may_group", ScatterSum::may_group);
   m.def("grouping_scratch", ScatterSum::grouping_bytes);
   m.def("sort_scratch", Sort::scratch_bytes);
   m.def("top_k_scratch", TopK::scratch_bytes);

@@ -66,6 +66,11 @@ CALLS = {
         numpy_ops.gather_idx,
         (floats("b", 3, "c"), ints(3, "b", 2100)),
     ),
+    "gather_idx_beyond_a_block": Call(
+        lambda m, x, i: m.gather_idx(x, i, mode="clip"),
+        numpy_ops.gather_idx,
+        (floats("b", 3, "c"), ints(3, "b", 16_500)),
+    ),
     "multiplex": Call(
         lambda m, x, y, i: m.multiplex([x, y, x], i, mode="fill", fill_value=3),
         lambda x, y, i: numpy_ops.multiplex([x, y, x], i, 3),

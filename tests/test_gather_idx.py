@@ -87,6 +87,17 @@ def test_gradient_of_many_ids_has_the_same_bits_every_time(kernels, count):
     same_bits(others, [first] * 4)
 
 
+def test_the_gradient_of_many_ids_needs_no_copy(cuda):
+    def scratch_share(shape, count):
+        gradient = pullback(lambda ops, x, ids: ops.gather_idx(x, ids), shape, np.float32)
+        ct, ids = np.zeros((shape[0], count, shape[2]), np.float32), np.zeros((shape[0], count), np.int32)
+        compiled = jax.jit(gradient, static_argnums=0).lower(cuda.ops, ct, ids).compile()
+        return compiled.memory_analysis().temp_size_in_bytes / ct.nbytes
+
+    assert scratch_share((2, 256, 128), 20_000) < 0.1
+    assert scratch_share((2, 50_000, 1), 2048) == 0
+
+
 def test_an_empty_axis_needs_fill(ops):
     with pytest.raises(ValueError, match=r"gather_idx.*empty axis"):
         ops.gather_idx(np.zeros((2, 0)), [0, 0], mode="clip")

@@ -42,6 +42,13 @@ struct ScatterSum {
   Workspace grouping;  // the ids' entries * grouping_bytes(picks.count, picks.limit)
   Workspace partials;  // batch * width * partial_sum_bytes(picks.count, type)
 
+  // Whether that scratch can be of use: below these sizes, scanning all ids for each range of rows is
+  // quicker. `sum_bytes` are those of one slice's running sums.
+  static bool may_group(int64_t count, int64_t limit, int64_t sum_bytes) {
+    constexpr int64_t kFewIds = 1024, kFewIdsAndRows = 2048, kFewBytes = 32 << 10;
+    return count > kFewIds && std::max(count, limit) > kFewIdsAndRows && sum_bytes > kFewBytes / count;
+  }
+
   // Clamped ids, and what GroupBy and SegmentSum make of them.
   static int64_t grouping_bytes(int64_t count, int64_t limit) {
     return 3 * round_up(4 * count, 16) + round_up(4 * limit, 16) +

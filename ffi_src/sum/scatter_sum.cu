@@ -11,10 +11,6 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// Lists are quicker than grouping up to this many ids and rows, or while an entry's updates, as sums, are
-// this small.
-constexpr int64_t kMaxListed = 2048, kMaxListedBytes = 32 << 10;
-
 __global__ void __launch_bounds__(kThreads)
     clamp_ids(IntArray ids, int64_t count, int64_t limit, int32_t* clamped) {
   const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
@@ -42,10 +38,10 @@ void scatter_by_groups(const ScatterSum& p, Stream stream) {
 
 void run(const ScatterSum& p, Stream stream) {
   if (sum::try_scatter_by_ranges(p, stream)) return;
-  const bool is_many = std::max(p.picks.count, p.picks.limit) > kMaxListed &&
-                       p.picks.count * p.width * accumulator_bytes(p.type) > kMaxListedBytes;
-  if (take_path("scatter_sum.groups", is_many && p.grouping.bytes_left() > 0))
+  const bool is_many = p.may_group(p.picks.count, p.picks.limit, p.width * accumulator_bytes(p.type));
+  if (take_path("scatter_sum.groups", is_many && p.grouping.bytes_left() > 0)) {
     return scatter_by_groups(p, stream);
+  }
   take_path("scatter_sum.lists");
   sum::scatter_by_lists(p, stream);
 }

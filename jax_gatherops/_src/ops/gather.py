@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 from jax.core import ShapedArray
 
@@ -15,9 +17,6 @@ from jax_gatherops._src.integers import INT32_MAX
 from jax_gatherops._src.ops.repeat import partial_sums
 from jax_gatherops._src.primitive import Op, Run
 from jax_gatherops._src.signature import Dim, Labels, Scratch, Signature, around, fill_attributes
-
-# Beyond this many ids for each entry, the sum of what they pick gets scratch memory in which to group them.
-_MAX_FEW_IDS = 1024
 
 
 def _labels(ids: Array, axis: int, rank: int) -> tuple[Labels, Labels, Labels]:
@@ -57,10 +56,12 @@ SCATTER_SUM = Op("gatherops_scatter_sum_v1", "gather_idx", _scatter, oracle.scat
 SCATTER_SUM_MANY = Op("gatherops_scatter_sum_many_v1", "gather_idx", _scatter_many, oracle.scatter)
 
 
-def _can_group(count: Dim, limit: Dim) -> bool:
-    if jax.export.is_symbolic_dim(count) or jax.export.is_symbolic_dim(limit):
+def _may_group(count: Dim, limit: Dim, width: Dim, dtype: np.dtype) -> bool:
+    """Whether the sum gets scratch memory in which to group its ids. Symbolic slices count as wide."""
+    if any(jax.export.is_symbolic_dim(size) or size > INT32_MAX for size in (count, limit)):
         return False
-    return _MAX_FEW_IDS < count <= INT32_MAX and limit <= INT32_MAX
+    sum_bytes = INT32_MAX if jax.export.is_symbolic_dim(width) else width * max(dtype.itemsize, 4)
+    return native.sizes.may_group(count, limit, sum_bytes)
 
 
 def _transpose_gather(
@@ -79,7 +80,8 @@ def _transpose_gather(
     params: dict[str, Any] = {"vmap_rank": vmap_rank, "axis": axis, "clip": clip}
     if unique or count == 1:
         return SCATTER.bind(cotangent, ids, limit=limit, **params)[0]
-    op = SCATTER_SUM_MANY if _can_group(count, limit) else SCATTER_SUM
+    width = math.prod(x.shape[rank + 1 :])
+    op = SCATTER_SUM_MANY if _may_group(count, limit, width, x.dtype) else SCATTER_SUM
     return bind_sum(op, cotangent, ids, limit=limit, **params)
 
 
