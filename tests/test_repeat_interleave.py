@@ -93,8 +93,9 @@ def test_empty(backend, shape):
     checks.ragged(backend, (2, 3), 0, share=0)
 
 
-def test_an_empty_array_with_long_axes(backend):
-    assert backend.ops.repeat_interleave(np.zeros((20_000, 2, 0)), 400_000, 1).shape == (20_000, 800_000, 0)
+def test_an_empty_array_with_long_axes(ops):
+    """Not on a GPU, where XLA would take an hour to compile even ``jnp.zeros`` of this shape."""
+    assert ops.repeat_interleave(np.zeros((20_000, 2, 0)), 400_000, 1).shape == (20_000, 800_000, 0)
 
 
 def test_forms_of_repeats(ops):
