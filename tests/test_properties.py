@@ -1,5 +1,7 @@
 """Generated shapes, dtypes, axes, values and vmap axes against NumPy. For more: --hypothesis-profile=long."""
 
+import math
+
 import checks
 import jax
 import numpy as np
@@ -46,7 +48,8 @@ def axis_of(data, shape):
 
 
 def room(shape, elements):
-    return elements // max(1, int(np.prod(shape)))
+    """An empty axis makes no room: ids, counts and XLA's compile time still grow with the others."""
+    return elements // math.prod(max(size, 1) for size in shape)
 
 
 @given(st.data(), shapes(2, 4, 200_000), copyable, id_dtypes, fills, seeds)
@@ -69,8 +72,6 @@ def test_repeat(kernels, data, shape, dtype, seed):
 @given(st.data(), shapes(1, 3, 100_000), st.sampled_from(samples.COUNT_PATTERNS), copyable, id_dtypes, seeds)
 def test_ragged(kernels, data, shape, pattern, dtype, id_dtype, seed):
     mean, share = data.draw(sizes(min(room(shape, 300_000), 5000))), data.draw(st.sampled_from([0.4, 1, 1.5]))
-    if 0 in shape:
-        mean = min(mean, 3)
     checks.ragged(kernels, shape, axis_of(data, shape), pattern, mean, share, dtype, id_dtype, seed)
 
 
