@@ -65,6 +65,9 @@ class BatchMap {
   Run runs_[kMaxRuns];
 };
 
+// How many entries the operand has.
+inline int64_t entries_of(const BatchMap& map, int64_t batch) { return map(batch - 1) + 1; }
+
 // An operand whose entries are blocks of bytes; the problem that holds it says how long they are.
 struct Batched {
   const std::byte* data;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define GATHEROPS_HD __host__ __device__ __forceinline__
@@ -32,6 +33,15 @@ decltype(auto) with_word(int bytes, F&& f) {
   if (bytes == 2) return f(uint16_t{});
   if (bytes == 4) return f(uint32_t{});
   return f(uint64_t{});
+}
+
+// Calls `f` with the first of the compiled counts that is at least `items` (or the last), as a constant.
+template <int kFirst, int... kOthers, class F>
+auto with_items(int items, F f) {
+  if constexpr (sizeof...(kOthers) > 0) {
+    if (items > kFirst) return with_items<kOthers...>(items, f);
+  }
+  return f(std::integral_constant<int, kFirst>{});
 }
 
 }  // namespace gatherops

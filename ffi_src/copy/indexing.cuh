@@ -16,8 +16,6 @@ using GeneralIndex = uint64_t;
 
 inline bool are_compact(std::initializer_list<int64_t> sizes) { return std::max(sizes) <= INT32_MAX; }
 
-inline int64_t entries_of(const BatchMap& map, int64_t batch) { return map(batch - 1) + 1; }
-
 // Whether only leading dimensions are shared, which makes the map a remainder.
 inline bool is_compact(const BatchMap& map, int64_t batch) {
   const int64_t last = entries_of(map, batch) - 1;

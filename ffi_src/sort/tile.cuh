@@ -8,7 +8,6 @@
 #include <cuda_pipeline_primitives.h>
 
 #include <algorithm>
-#include <type_traits>
 
 #include "common/divisor.h"
 #include "common/launch.cuh"
@@ -72,15 +71,6 @@ inline int rows_per_tile(const Sort& p, int min_rows, int max_rows) {
   const int64_t busy_tiles = multiprocessors() / 2;
   while (rows > min_rows && p.rows() < rows * busy_tiles) rows /= 2;
   return rows;
-}
-
-// Calls `f` with the first of the compiled counts that is at least `items` (or the last), as a constant.
-template <int kFirst, int... kOthers, class F>
-auto with_items(int items, F f) {
-  if constexpr (sizeof...(kOthers) > 0) {
-    if (items > kFirst) return with_items<kOthers...>(items, f);
-  }
-  return f(std::integral_constant<int, kFirst>{});
 }
 
 // This block's tile. Key is the unsigned type as wide as an element.

@@ -175,14 +175,6 @@ __global__ void __launch_bounds__(kThreads, kStreamBlocks)
   sums.store(out + out_row * s.width + column, share);
 }
 
-template <class Float, int kTimes = kMaxFewTimes>
-auto few_kernel(int times) {
-  if constexpr (kTimes > 1) {
-    if (times < kTimes) return few_kernel<Float, kTimes - 1>(times);
-  }
-  return sum_few_directly<Float, kTimes>;
-}
-
 template <class Share, class Out>
 void launch_direct(const typename Share::Float* x, Out* out, int size, int width, int times, int threads,
                    Stream stream) {
@@ -201,8 +193,11 @@ void sum_direct(const RepeatSum& p, Stream stream) {
     } else if (p.times == 0 || p.times > kMaxFewTimes) {
       launch_direct<OneColumn<Float>>(x, out, size, p.width, p.times, kThreads, stream);
     } else {
-      launch(few_kernel<Float>(p.times), {ceil_div(size, kSlicesAtOnce * kThreads), kThreads}, stream, x, out,
-             size, Divisor<uint32_t>(p.width));
+      static_assert(kMaxFewTimes == 8);
+      with_items<1, 2, 3, 4, 5, 6, 7, 8>(p.times, [&]<int kTimes>(std::integral_constant<int, kTimes>) {
+        launch(sum_few_directly<Float, kTimes>, {ceil_div(size, kSlicesAtOnce * kThreads), kThreads}, stream,
+               x, out, size, Divisor<uint32_t>(p.width));
+      });
     }
   });
 }

@@ -218,7 +218,7 @@ void scatter_by_lists(const ScatterSum& p, Stream stream) {
   const int64_t ids = std::max<int64_t>(p.picks.count, 1), limit = p.picks.limit;
   const int64_t count = ceil_div(ids, ceil_div(ids, kMaxUpdates));
   const int64_t tile_bytes = tile_bytes_for(p.batch * (ids + limit) * p.width * bytes_of(p.type));
-  const Strips strips(p.updates.data, (p.updates.map(p.batch - 1) + 1) * p.picks.count, p.type, p.width,
+  const Strips strips(p.updates.data, entries_of(p.updates.map, p.batch) * p.picks.count, p.type, p.width,
                       p.out, tile_bytes / std::max(count, std::min(limit, kMinResultRows)));
   with_share(p.type, strips.vectors, strips.columns, [&]<class Share>(std::type_identity<Share>) {
     const Plan plan = make_plan<Share>(p, strips, count, tile_bytes);

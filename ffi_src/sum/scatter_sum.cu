@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void scatter_by_groups(const ScatterSum& p, Stream stream) {
   const Picks& picks = p.picks;
-  const int64_t rows = picks.map(p.batch - 1) + 1, count = rows * picks.count;
+  const int64_t rows = entries_of(picks.map, p.batch), count = rows * picks.count;
   Workspace scratch = p.grouping;
   IntArray ids = picks.ids;
   if (!picks.fill) {

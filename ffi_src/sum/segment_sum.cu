@@ -247,7 +247,7 @@ Plan make_plan(const SegmentSum& p, Workspace& scratch, Stream stream) {
   if (total <= std::max(rows, kMaxUncutSum) || is_small) rows = std::max<int64_t>(total, 1);
   const int64_t tiles = std::max<int64_t>(ceil_div(total, rows), 1);
 
-  const Strips strips(p.x.data, (p.x.map(p.batch - 1) + 1) * total, p.type, p.width, p.out,
+  const Strips strips(p.x.data, entries_of(p.x.map, p.batch) * total, p.type, p.width, p.out,
                       tile_bytes / std::max(rows, std::min(segments, kMinSumPart)));
 
   const int64_t tile_rows = std::max<int64_t>(tile_bytes / strips.bytes, 1);
