@@ -28,6 +28,12 @@ def test_every_slice_width(kernels):
         check_ragged(kernels, (150, width), 0, dtype=np.uint8)
 
 
+@pytest.mark.parametrize("times", [2, 5, 32])
+def test_many_narrow_slices(kernels, times):
+    for width in 1, 3, 4, 9, 16:
+        check_repeat(kernels, (30_001, width), 0, times, np.uint8)
+
+
 @pytest.mark.parametrize(
     "shape, axis, times",
     [((70_000,), 0, 2), ((3, 5), 1, 40_001), ((1, 3), 0, 100_000), ((3, 50_001), 0, 5), ((50, 1024), 0, 300)],

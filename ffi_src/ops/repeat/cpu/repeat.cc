@@ -1,5 +1,9 @@
 // repeat_interleave on the CPU. Threads share the result, not the input, so uneven counts cost nothing.
 #include <array>
+#include <numeric>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #include "base/cpu/vectors.h"
 #include "engines/copy/cpu/slices.h"
@@ -78,21 +82,29 @@ int64_t write_runs(Slices slices, std::byte* out, int64_t position, int64_t end,
 }
 
 // The functions below write every copy of `count` slices of up to kMaxPaddedWidth bytes, in whole vectors.
-// They may read and spoil that many bytes more.
+// They may read that many bytes more, and spoil the copies of those.
 
-template <int64_t kWidth, int kTimes>
-void interleave(const std::byte* x, int64_t count, std::byte* out) {
-  vectorized([=] {
-    for (int64_t i = 0; i < count; ++i) {
-      for (int j = 0; j < kTimes; ++j) WordSlices<kWidth>().copy(out, i * kTimes + j, x, i);
+#ifdef __x86_64__
+// Each vector of the result is a byte shuffle of one vector of slices.
+[[gnu::target("avx2")]] void repeat_by_shuffles(int width, const std::byte* x, int64_t count, int times,
+                                                std::byte* out) {
+  const int step = kVectorBytes / width * width, vectors = ceil_div(step * times, sizeof(__m256i));
+  alignas(__m256i) uint8_t sources[kVectorBytes * kMinRunCount] = {};
+  for (int first = 0, to = 0; first < step; first += width) {
+    for (int j = 0; j < times; ++j, to += width) std::iota(sources + to, sources + to + width, first);
+  }
+  for (const std::byte* end = x + count * width; x < end; x += step, out += step * times) {
+    const __m256i slices = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(x)));
+    for (int i = 0; i < vectors; ++i) {
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out) + i,
+                          _mm256_shuffle_epi8(slices, reinterpret_cast<const __m256i*>(sources)[i]));
     }
-  });
+  }
 }
+#endif
 
 template <int64_t kWidth>
 void repeat_padded(WordSlices<kWidth>, const std::byte* x, int64_t count, int64_t times, std::byte* out) {
-  if (times == 2) return interleave<kWidth, 2>(x, count, out);
-  if (times == 4) return interleave<kWidth, 4>(x, count, out);
   const int64_t run = times * kWidth;
   if (run <= kVectorBytes) {
     for (int64_t i = 0; i < count; ++i) store(out + i * run, broadcast<kWidth>(x, i));
@@ -116,6 +128,16 @@ void repeat_padded(AnySlices slices, const std::byte* x, int64_t count, int64_t 
   repeat(std::array<std::byte, kMaxPaddedWidth>());
 }
 
+template <class Slices>
+void repeat_narrow(Slices slices, const std::byte* x, int64_t count, int64_t times, std::byte* out) {
+#ifdef __x86_64__
+  if (slices.width <= kVectorBytes && take_path("cpu.avx2", detail::has_avx2())) {
+    return repeat_by_shuffles(slices.width, x, count, times, out);
+  }
+#endif
+  repeat_padded(slices, x, count, times, out);
+}
+
 }  // namespace
 
 void run(const Repeat& p, const ThreadPool& pool) {
@@ -131,7 +153,7 @@ void run(const Repeat& p, const ThreadPool& pool) {
     const int64_t first = ceil_div(begin, times), last = end / times - ceil_div(kMaxPaddedWidth, width);
     if (!padded || first >= last) return write(begin, end);
     write(begin, first * times);
-    repeat_padded(slices, p.x + first * width, last - first, times, p.out + first * times * width);
+    repeat_narrow(slices, p.x + first * width, last - first, times, p.out + first * times * width);
     write(last * times, end);
   });
 }
