@@ -1,7 +1,7 @@
 """Chooses the nvcc and the architectures of the CUDA kernels.
 
 As a script it prints them as a CMake list, or nothing for a CPU-only build. With the argument ``extra`` it
-prints the extra that brings JAX for this machine's GPU.
+prints the extra that brings JAX for this machine's GPU, and with ``every`` the architectures of a wheel.
 """
 
 import importlib.metadata
@@ -93,13 +93,15 @@ def _nvcc_of_wheels() -> str:
         sys.exit(f"No working nvcc. Install {' '.join(NVCC_WHEELS)}, or set JAX_GATHEROPS_CUDA=OFF.")
 
 
-def architectures(nvcc: str) -> list[str]:
-    """The visible GPUs', or else all that this nvcc knows, with PTX of the last for later GPUs."""
-    if gpus := _supported_gpus():
-        return [f"{gpu}-real" for gpu in gpus]
+def every_architecture(nvcc: str) -> list[str]:
+    """All that this nvcc knows, with PTX of the last for later GPUs."""
     known = (_output(nvcc, "--list-gpu-code") or "").split()
     *older, newest = (gpu for gpu in EVERY_GPU if f"sm_{gpu}" in known)
     return [*(f"{gpu}-real" for gpu in older), str(newest)]
+
+
+def architectures(nvcc: str) -> list[str]:
+    return [f"{gpu}-real" for gpu in _supported_gpus()] or every_architecture(nvcc)
 
 
 def extra() -> str:
@@ -110,6 +112,8 @@ def extra() -> str:
 if __name__ == "__main__":
     if sys.argv[1:] == ["extra"]:
         print(extra())
+    elif sys.argv[1:] == ["every"]:
+        print(*every_architecture("nvcc"), sep=";")
     elif source := source_of_nvcc():
         nvcc = str(shutil.which("nvcc")) if source == "path" else _nvcc_of_wheels()
         print(nvcc, *architectures(nvcc), sep=";")

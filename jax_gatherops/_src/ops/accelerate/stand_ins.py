@@ -82,7 +82,7 @@ def _take(platform: str, x: Array, order: Array, axis: int) -> Array:
     )[0]
 
 
-def _top_k(platform: str, x: Array, *, k: int, axis: int, **_: Any) -> list[Array]:
+def _top_k(_platform: str, x: Array, *, k: int, axis: int, **_: Any) -> list[Array]:
     return [jnp.moveaxis(a, -1, axis) for a in LAX_TOP_K.bind(jnp.moveaxis(x, axis, -1), k=k, largest=True)]
 
 
