@@ -11,8 +11,7 @@
 
 namespace gatherops::sampling {
 
-constexpr int kScanThreads = 128;  // fixed, so that the floats are added in one order
-constexpr float kMargin = 1.75f;   // 3.5 deviations
+constexpr float kMargin = 1.75f;  // 3.5 deviations
 
 // How far below the maximum the bins reach at most: in logits for top_k, in powers of two for top_p.
 constexpr float kCountedSpan = 64, kWeighedSpan = 32;
@@ -47,7 +46,7 @@ __device__ __forceinline__ Bracket estimate(const Row<kType> row, bool counts, f
 
   __shared__ float warp_sums[kScanThreads / kWarp];
   __shared__ uint2 warp_bins[kScanThreads / kWarp];
-  const bool scans = threadIdx.x < kScanThreads;
+  const bool scans = threadIdx.x < kScanThreads;  // a fixed number, so that the floats are added in one order
   float roots[kRun], sums[kRun], before;
   if (scans) {
     const float slope = counts ? 0 : -0.5f * width * row.weights.scale;

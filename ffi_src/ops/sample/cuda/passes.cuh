@@ -230,7 +230,7 @@ struct Pass {
   void* out;
 };
 
-// Returns false if the leader has left instead of asking for another pass.
+// Returns false if the leader has dismissed the team instead of asking for another pass.
 template <FloatType kType>
 __device__ __noinline__ bool join_pass() {
   Team::sync();

@@ -172,11 +172,15 @@ __global__ void __launch_bounds__(kMaxThreads, 1) sample_rows(const __grid_const
     LogitBits<kType>* out = reinterpret_cast<LogitBits<kType>*>(a.filtered) + index * a.n;
     const bool scatters = searches && search.lists_all();
     lead_pass(row, {.kind = Pass::kWrite, .cut = scatters ? 0 : cut, .out = out});
+    Team::dismiss();
     for_each_listed(scatters ? search.listed() : 0, [&, end = row.key_of(cut)](Key key) {
       // A key does not tell the zeros apart.
       if (key < end) out[row.position_of(key)] = row.logits.data[row.position_of(key)];
     });
-  } else if (!is_void(row.weights.max)) {
+    return Team::leave();
+  }
+  Team::dismiss();
+  if (!is_void(row.weights.max)) {
     if (request.selects && !search.is_sorted()) {
       __syncthreads();
       search.for_each_kept(
@@ -185,13 +189,15 @@ __global__ void __launch_bounds__(kMaxThreads, 1) sample_rows(const __grid_const
     const uint64_t u = uint64_t{request.random_bits} << 32 | 1u << 31;
     const Draw draw =
         search.is_sorted() ? draw_from_list(row, search.listed(), cut, u) : draw_from_tiles(row, cut, u);
-    if (threadIdx.x > 0) return;
-    a.tokens[index] = draw.position;
-    a.log_probs[index] = row.weights.exponent(draw.logit) * kLn2 - logf(row.floating(draw.total));
+    if (threadIdx.x == 0) {
+      a.tokens[index] = draw.position;
+      a.log_probs[index] = row.weights.exponent(draw.logit) * kLn2 - logf(row.floating(draw.total));
+    }
   } else if (threadIdx.x == 0) {
     a.tokens[index] = -1;
     a.log_probs[index] = kNaN;
   }
+  Team::leave();
 }
 
 using Kernel = void (*)(Arguments);
@@ -202,9 +208,7 @@ void launch_rows(Kernel kernel, const Sample& p, Stream stream) {
   const int64_t row_scratch = scratch_bytes(p.logits.n, logit_bytes), processors = multiprocessors();
   std::byte* scratch = Workspace(p.scratch).take<std::byte>(p.rows * row_scratch);
 
-  cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, kernel));
-  const int64_t room = max_shared_bytes() - attributes.sharedSizeBytes;
+  const int64_t room = shared_room(kernel), static_bytes = max_shared_bytes() - room;
   const int64_t list_bytes = layout.capacity * sizeof(Key),
                 summaries = summary_bytes(layout.tiles, logit_bytes);
   const bool shares =
@@ -224,7 +228,7 @@ void launch_rows(Kernel kernel, const Sample& p, Stream stream) {
   }
   // Where there are rows enough, several blocks to a processor hide each other's barriers.
   const int64_t block_bytes =
-      shared_bytes + attributes.sharedSizeBytes + device_attribute(cudaDevAttrReservedSharedMemoryPerBlock);
+      shared_bytes + static_bytes + device_attribute(cudaDevAttrReservedSharedMemoryPerBlock);
   const int64_t residents =
       std::min(ceil_div(p.rows, processors),
                device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / block_bytes);

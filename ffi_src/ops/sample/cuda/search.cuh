@@ -17,7 +17,7 @@
 namespace gatherops::sampling {
 
 // The position in a tile at which the running sum of measure(logit, position) exceeds a threshold, or else
-// the last that adds anything. Only the first warp gets it. It overwrites the list.
+// the last that adds anything. It overwrites the list.
 template <FloatType kType, class Measure>
 __device__ __forceinline__ uint32_t position_in_tile(const Row<kType>& row, uint32_t tile, uint64_t threshold,
                                                      Measure measure) {
@@ -26,10 +26,8 @@ __device__ __forceinline__ uint32_t position_in_tile(const Row<kType>& row, uint
 #pragma unroll 2
   for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
     values[i] = measure(row.logits[first + i], first + i);
-  __syncthreads();
-  if (warp_index() > 0) return 0;
   return first +
-         warp_crossing(values, count, [&](uint64_t total) { return min(threshold, total - 1); }).index;
+         block_crossing(values, count, [&](uint64_t total) { return min(threshold, total - 1); }).index;
 }
 
 template <FloatType kType>
@@ -196,14 +194,11 @@ class Search {
 
   // The cut after the candidate of this index, where all are equal.
   __device__ Rank count_off_ties(uint32_t index) const {
-    __shared__ uint32_t position;
     const auto tile = block_crossing(row_.counts(), row_.layout.tiles, [&](uint32_t) { return index; });
     if (tile.index < 0) return kNoCut;
     const float tied = logit_at(tally_.first_depth);
-    const uint32_t found =
+    const uint32_t position =
         position_in_tile(row_, tile.index, tile.excess, [&](float logit, uint32_t) { return logit == tied; });
-    if (threadIdx.x == 0) position = found;
-    __syncthreads();
     return rank_at(tally_.first_depth, position + 1);
   }
 

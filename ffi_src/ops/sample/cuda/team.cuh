@@ -38,7 +38,6 @@ struct Team {
   __device__ static uint32_t warp() { return warp_index() * blocks() + block(); }
   __device__ static uint32_t warps() { return warp_count() * blocks(); }
 
-  // Threads that have left the kernel count as having arrived.
   __device__ static void sync() {
 #if __CUDA_ARCH__ >= 900
     if (blocks() > 1) return __cluster_barrier_arrive(), __cluster_barrier_wait();
@@ -50,6 +49,19 @@ struct Team {
   __device__ static void wait_for_all_blocks() {
 #if __CUDA_ARCH__ >= 900
     if (blocks() > 1) __cluster_barrier_arrive_relaxed(), __cluster_barrier_wait();
+#endif
+  }
+
+  // The two halves of a last `sync`, between which the leader works on alone.
+  __device__ static void dismiss() {
+#if __CUDA_ARCH__ >= 900
+    if (blocks() > 1) __cluster_barrier_arrive_relaxed();
+#endif
+  }
+
+  __device__ static void leave() {
+#if __CUDA_ARCH__ >= 900
+    if (blocks() > 1) __cluster_barrier_wait();
 #endif
   }
 
@@ -122,45 +134,40 @@ struct Crossing {
   int index;  // negative if the sum never does
 };
 
-// A warp finds it by scanning 32 runs of the values, then 32 runs of one of those, and so on. The threshold
-// is a function of the total.
-template <class T, class Threshold>
-__device__ __forceinline__ Crossing<T> warp_crossing(const T* values, uint32_t count,
-                                                     Threshold threshold_for) {
-  Crossing<T> found{0, 0, 0};
-#pragma unroll 1
-  for (int shift = max(27 - __clz(count - 1), 0);; shift = max(shift - 5, 0)) {
-    const uint32_t first = found.index + (lane_index() << shift);
-    T sum = 0;
-#pragma unroll 4
-    for (uint32_t step = 0; step < 1u << shift; ++step) {
-      const uint32_t i =
-          first + ((step + lane_index()) & ((1u << shift) - 1));  // in another bank for each lane
-      if (i < count) sum += values[i];
-    }
-    const T through = warp_scan(sum);
-    if (found.total == 0) {
-      found.total = __shfl_sync(kAllLanes, through, kWarp - 1);
-      found.excess = threshold_for(found.total);
-      if (found.excess >= found.total) return {0, found.total, -1};
-    }
-    const int lane = __popc(__ballot_sync(kAllLanes, through <= found.excess));
-    found.excess -= __shfl_sync(kAllLanes, through - sum, lane);
-    found.index += lane << shift;
-    if (shift == 0) return found;
-    count = min(count, found.index + (1u << shift));
-  }
-}
+constexpr int kScanThreads = 128;  // which every block has
 
-// The same for a block, whose threads have just written the values.
+// A block finds it among values that its threads have just written. The threshold is a function of the total.
+// Only a few warps scan, because more would wait for each other's shuffles.
 template <class T, class Threshold>
 __device__ __forceinline__ Crossing<T> block_crossing(const T* values, uint32_t count,
                                                       Threshold threshold_for) {
+  __shared__ T warp_sums[kScanThreads / kWarp];
   __shared__ Crossing<T> result;
+  const uint32_t run = (count + kScanThreads - 1) / kScanThreads, first = threadIdx.x * run;
+  T sum = 0, before = 0;
   __syncthreads();
-  if (warp_index() == 0) {
-    const Crossing<T> found = warp_crossing(values, count, threshold_for);
-    if (lane_index() == 0) result = found;
+  if (threadIdx.x < kScanThreads) {
+#pragma unroll 1
+    for (uint32_t i = first; i < min(first + run, count); ++i) sum += values[i];
+    before = warp_scan(sum) - sum;
+    if (lane_index() == kWarp - 1) warp_sums[warp_index()] = before + sum;
+  }
+  __syncthreads();
+  if (threadIdx.x < kScanThreads) {
+    T total = 0;
+#pragma unroll
+    for (uint32_t warp = 0; warp < kScanThreads / kWarp; ++warp) {
+      if (warp == warp_index()) before += total;
+      total += warp_sums[warp];
+    }
+    const T threshold = threshold_for(total);
+    if (threshold >= total && threadIdx.x == 0) result = {0, total, -1};
+    if (before <= threshold && threshold - before < sum) {
+      Crossing<T> found{threshold - before, total, int(first)};
+#pragma unroll 1
+      while (found.excess >= values[found.index]) found.excess -= values[found.index++];
+      result = found;
+    }
   }
   __syncthreads();
   return result;
