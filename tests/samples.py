@@ -15,6 +15,7 @@ KEY_PATTERNS = [
     "ties",
     "narrow",
     "crowded",
+    "widened",
     "sorted",
     "reversed",
     "constant",
@@ -49,6 +50,11 @@ def keys(rng, shape, dtype, pattern):
     dtype = np.dtype(dtype)
     if pattern == "bits" or dtype.kind == "b":
         return bits(rng, shape, dtype)
+    if pattern == "widened":  # the low bits are zero, as in float32 that was bfloat16
+        dropped = int(rng.choice([3, 4])) * dtype.itemsize
+        return (keys(rng, shape, dtype, "normal").view(f"u{dtype.itemsize}") >> dropped << dropped).view(
+            dtype
+        )
     if pattern in ("specials", "constant"):
         return rng.choice(rng.choice(specials(dtype), 1) if pattern == "constant" else specials(dtype), shape)
     if pattern == "ties":

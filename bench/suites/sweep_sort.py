@@ -8,10 +8,11 @@ _DATA = ("sorted", "reversed", "constant", "masked", "narrow")
 
 # `one_more` pairs straddle the sizes at which an H100 changes kernels: see the calls of take_path in ffi_src.
 _SORT_SWITCHES = {
-    "f32": (3, 32, 1024, 8192, 8704, 32768, 163840),
+    "f32": (3, 32, 1024, 8192, 8704, 32768),
     "bf16": (1024, 32768),
     "u8": (256,),
-    "f64": (8192, 8704, 16384, 98304),
+    "i32": (163840,),
+    "f64": (8192, 8704, 16384),
 }
 
 
@@ -25,7 +26,9 @@ def _sorts() -> list[Point]:
         *(at(argsort, _rows_of(n), "f32") for n in (2, 7, 100, 10007, 1000003, 2**24)),
         *(at(argsort, _rows_of(n), d).one_more(1) for d, sizes in _SORT_SWITCHES.items() for n in sizes),
         *(at(argsort, (1, n), "f32") for n in (100, 3001, 30011)),
-        at(argsort, (4, 4096), "f32").one_more(1),
+        *(at(argsort, (4, n), "f32").one_more(1) for n in (4096, 16384)),
+        at(argsort, (1, 21_233_664), "f32").one_more(1),
+        at(argsort, (1, 28_185_722), "f64").one_more(1),
         *(
             at(argsort, shape, "f32").one_more(0)
             for shape in ((2, 151936), (66, 6007), (87, 20011), (132, 20011))

@@ -43,6 +43,14 @@ def test_data(kernels, shape, pattern):
     check_sort(kernels, shape, dtype=np.float16, pattern=pattern, descending=True)
 
 
+@pytest.mark.parametrize("pattern", samples.KEY_PATTERNS)
+@pytest.mark.parametrize("shape", [(3, 70_001), (1, 1_500_000)])
+def test_data_in_the_buckets_of_long_rows(cuda, x64, shape, pattern):
+    check_sort(cuda, shape, dtype=np.float64, pattern=pattern)
+    check_sort(cuda, shape, pattern=pattern, descending=True, op="sort")
+    check_sort(cuda, shape, dtype=np.uint32, pattern=pattern, op="argsort")
+
+
 @pytest.mark.parametrize("op", ["sort", "argsort"])
 @pytest.mark.parametrize("n", [7, 200, 3000, 20_000, 100_000, 700_000])
 def test_values_or_indices_alone(kernels, op, n):

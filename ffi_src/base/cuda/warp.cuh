@@ -65,6 +65,10 @@ __device__ __forceinline__ uint64_t warp_sum(uint64_t value) {
   return part(0, 0xffff) + part(16, 0xffff) + part(32, UINT32_MAX);
 }
 
+__device__ __forceinline__ uint64_t warp_or(uint64_t value) {
+  return uint64_t{warp_or(uint32_t(value >> 32))} << 32 | warp_or(uint32_t(value));
+}
+
 __device__ __forceinline__ uint64_t warp_min(uint64_t value) {
   const uint32_t high = warp_min(uint32_t(value >> 32));
   return uint64_t{high} << 32 | warp_min(value >> 32 == high ? uint32_t(value) : ~0u);

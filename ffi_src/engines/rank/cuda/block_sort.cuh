@@ -10,8 +10,9 @@
 
 namespace gatherops {
 
-// A block may hold several teams of one size. All of its threads must make the same calls.
-template <int kItems>
+// A block may hold several teams of one size. All of its threads must make the same calls. With
+// kSpareWarps it holds one team, and further warps that only keep in step.
+template <int kItems, bool kSpareWarps = false>
 class BlockSort {
  public:
   static constexpr int kKeyBits = 16;
@@ -40,7 +41,7 @@ class BlockSort {
     const uint32_t first = uint32_t(key_of(0)) << kKeyBits;
     uint32_t differing = 0;
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
+    for (int i = 0; i < kItems && !is_spare(); ++i) {
       // Padding has the largest digits and starts last, so it stays last.
       const uint32_t index = words_[i] & kIndexMask;
       const uint32_t word = uint32_t(key_of(min(index, n_ - 1))) << kKeyBits | index;
@@ -54,12 +55,23 @@ class BlockSort {
     }
   }
 
+  // Instead of `sort_by`, for a full team whose threads hold the keys of their own places, in `digits`
+  // digits.
+  __device__ __forceinline__ void sort_by_own(const uint32_t (&keys)[kItems], int digits) {
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) words_[i] += keys[i] << kKeyBits;
+#pragma unroll 1
+    for (int byte = kKeyBits / 8; byte < kKeyBits / 8 + digits; ++byte) sort_by_digit(byte);
+  }
+
+  __device__ uint32_t index(int item) const { return words_[item] & kIndexMask; }
+
   // Calls f(rank, index) for this thread's items. The lanes of a warp have consecutive ranks.
   template <class F>
   __device__ __forceinline__ void for_each(F f) const {
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      if (place(i) < n_) f(place(i), words_[i] & kIndexMask);
+      if (place(i) < n_) f(place(i), index(i));
     }
   }
 
@@ -73,38 +85,40 @@ class BlockSort {
   __device__ static uint32_t digit(uint32_t word, int byte) {
     return __byte_perm(word, 0, (kRecompute ? 0x5550 : 0x4440) + byte);
   }
+  __device__ bool is_spare() const { return kSpareWarps && warp_ >= warps_; }
   __device__ uint4* counter_row(int warp) const { return counters_ + warp * kWarp; }
   __device__ int place(int item) const { return warp_ * kWarpItems + item * kWarp + lane(); }
 
   __device__ __forceinline__ void sort_by_digit(int byte) {
     uint16_t* counts = reinterpret_cast<uint16_t*>(counter_row(warp_));
-    counter_row(warp_)[lane()] = {};
+    if (!is_spare()) counter_row(warp_)[lane()] = {};
     __syncwarp();
 
     // An item's rank counts from 1 among those of its warp with its digit. Two ranks share a register.
     uint32_t ranks[kItems / 2];
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
+    for (int i = 0; i < kItems && !is_spare(); ++i) {
       const uint32_t mine = digit(words_[i], byte);
       const uint32_t rank = count_in_lane_order(counts, mine, lanes_with_same_digit<kDigitBits>(mine));
       ranks[i / 2] = i % 2 ? ranks[i / 2] + (rank << 16) : rank;
     }
     __syncthreads();
-    scan_counters();
+    if (!is_spare()) scan_counters();
     __syncthreads();
-    add_lower_digits();
+    if (!is_spare()) add_lower_digits();
     __syncwarp();
 
     // One word of padding after every 32 spreads the regular strides of ordered input over the banks.
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
+    for (int i = 0; i < kItems && !is_spare(); ++i) {
       const uint32_t rank = i % 2 ? ranks[i / 2] >> 16 : ranks[i / 2] & 0xffff;
       const uint32_t to = counts[digit<(kItems > kMaxItemsWithDigits)>(words_[i], byte)] + rank - 1;
       exchange_[to + to / kWarp] = words_[i];
     }
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) words_[i] = exchange_[(warp_ * kItems + i) * (kWarp + 1) + lane()];
+    for (int i = 0; i < kItems && !is_spare(); ++i)
+      words_[i] = exchange_[(warp_ * kItems + i) * (kWarp + 1) + lane()];
   }
 
   // Turns each count into the sum of those of earlier warps, and puts the totals in the row after the last.

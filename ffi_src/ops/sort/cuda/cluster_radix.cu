@@ -3,7 +3,7 @@
 // block orders its own tile first, so that it sends runs of keys to the other blocks, not single ones.
 //
 // It is chosen on GPUs with clusters, for rows that fit 16 blocks and are too long or too few for a block
-// each.
+// each, unless the sample sort takes them.
 #include "base/divisor.h"
 #include "ops/sort/cuda/kernels.h"
 #include "ops/sort/cuda/radix_tile.cuh"

@@ -16,6 +16,9 @@ void sort_by_network(const Sort&, Stream);
 bool fits_block_radix(const Sort&);
 void sort_by_block_radix(const Sort&, Stream);
 
+// For long contiguous rows. Returns false, having done nothing, if the problem does not suit.
+bool try_sample_sort(const Sort&, Stream);
+
 // The next two give each block one tile of a row. They read the input as it lies, but write their results as
 // [outer, inner, n], where a run of keys with one digit is contiguous. If inner > 1, `interleave` must
 // follow.

@@ -3,7 +3,7 @@
 // finds each tile's places by decoupled look-back. A pass over a digit that all keys of a row share does
 // nothing. CUB's Onesweep sorts one row, and needs two copies of the keys even if only indices are wanted.
 //
-// It is chosen for the rows that neither a block nor a cluster sorts faster, and runs on any GPU.
+// It is chosen for the rows that no block, cluster or sample sort takes, and runs on any GPU.
 //
 // Passes alternate between a spare copy in scratch and the results, such that the last one writes the
 // results. If only indices are wanted, the results have no room for keys:

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "base/key_word.h"
+#include "engines/rank/cuda/instructions.cuh"
 #include "engines/rank/cuda/warp_rank.cuh"
 #include "engines/scan/cuda/block_scan.cuh"
 #include "ops/sort/cuda/kernels.h"
@@ -22,14 +23,6 @@ __device__ uint32_t varying_places(KeyWord<Key> differences) {
   uint32_t places = 0;
   for (int place = 0; place < sizeof(Key); ++place) places |= (digit_at(differences, place) != 0) << place;
   return warp_or(places);
-}
-
-// Makes the compiler keep a pointer into global memory, rather than compute it again for every access.
-template <class T>
-__device__ T* opaque(T* pointer) {
-  asm("" : "+l"(pointer));
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
 }
 
 // One row of a problem's input.

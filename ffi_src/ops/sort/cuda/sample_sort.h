@@ -1,0 +1,22 @@
+// The three steps of a sample sort, for contiguous rows, and the shared memory that their blocks ask for.
+#pragma once
+
+#include "ops/sort/cuda/sample_plan.h"
+#include "ops/sort/problem.h"
+
+namespace gatherops::sorting {
+
+void find_splitters(const Sort&, const SamplePlan&, const SampleArrays&, Stream);
+void partition_into_buckets(const Sort&, const SamplePlan&, const SampleArrays&, Stream);
+void sort_each_bucket(const Sort&, const SamplePlan&, const SampleArrays&, Stream);
+
+int tile_shared_bytes(const SamplePlan&);
+int bucket_shared_bytes(const SamplePlan&);
+
+// Like `with_word`, for keys of 4 or 8 bytes.
+template <class F>
+void with_wide_word(int bytes, F f) {
+  bytes == 4 ? f(uint32_t{}) : f(uint64_t{});
+}
+
+}  // namespace gatherops::sorting

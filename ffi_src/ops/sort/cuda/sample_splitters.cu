@@ -1,0 +1,141 @@
+// The first step of a sample sort (Frazer and McKellar, 1970): order a sample of each row, and keep evenly
+// spaced ones as splitters. Elements compare by key and then by position. So no two are equal, and the sizes
+// of the buckets follow one distribution, whatever the data.
+//
+// A few samples are ranked by enumeration, in one launch. More are gathered and sorted like any rows.
+#include <random>
+
+#include "base/cuda/launch.cuh"
+#include "base/paths.h"
+#include "engines/rank/cuda/instructions.cuh"
+#include "ops/sort/cuda/kernels.h"
+#include "ops/sort/cuda/sample_sort.h"
+
+namespace gatherops::sorting {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kRankThreads = 1024;
+constexpr int kRankedPerWarp = 4;
+constexpr int kMaxRankedSamples = SamplePlan::kMaxRankedSamples;
+
+template <class Key>
+struct Splitters {
+  const Key* x;
+  int64_t n;
+  KeyCodec<Key> codec;
+  Sampling sampling;
+  uint32_t oversampling, count;  // of splitters in a row
+  Key* keys;
+  uint32_t* positions;
+
+  __device__ void write(int64_t row, uint32_t splitter, Key key, uint32_t sample) const {
+    keys[row * count + splitter] = key;
+    positions[row * count + splitter] = sampling.position(sample);
+  }
+};
+
+// Each block loads all samples of its row. A warp counts those that come before kRankedPerWarp of them.
+template <class Key>
+__global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, uint32_t blocks_per_row) {
+  __shared__ Key keys[kMaxRankedSamples];
+  const uint32_t row = blockIdx.x / blocks_per_row, samples = s.sampling.count, lane = threadIdx.x % kWarp;
+  Key loaded[kMaxRankedSamples / kRankThreads];
+#pragma unroll
+  for (int i = 0; i < kMaxRankedSamples / kRankThreads; ++i) {
+    const uint32_t sample = i * kRankThreads + threadIdx.x;
+    loaded[i] = sample < samples ? s.x[row * s.n + s.sampling.position(sample)] : 0;
+  }
+#pragma unroll
+  for (int i = 0; i < kMaxRankedSamples / kRankThreads; ++i) {
+    const uint32_t sample = i * kRankThreads + threadIdx.x;
+    keys[sample] = sample < samples ? s.codec.encode(loaded[i]) : ~Key{0};
+  }
+  __syncthreads();
+
+  // Neighbouring warps go to different blocks, which then have equal shares.
+  const uint32_t warp = threadIdx.x / kWarp * blocks_per_row + blockIdx.x % blocks_per_row;
+  const uint32_t step = blocks_per_row * (kRankThreads / kWarp) * kRankedPerWarp;
+  for (uint32_t first = warp * kRankedPerWarp; first < samples; first += step) {
+    Key mine[kRankedPerWarp];
+    uint32_t ranks[kRankedPerWarp], not_before[kRankedPerWarp];
+    const uint32_t beside = first / kWarp * kWarp + lane;
+#pragma unroll
+    for (int i = 0; i < kRankedPerWarp; ++i) {
+      mine[i] = keys[first + i];
+      ranks[i] = beside < first + i && keys[beside] == mine[i];
+      not_before[i] = 0;
+    }
+#pragma unroll 4
+    for (uint32_t other = lane; other < beside; other += kWarp) {
+#pragma unroll
+      for (int i = 0; i < kRankedPerWarp; ++i) add_if_less(not_before[i], mine[i], keys[other]);
+    }
+#pragma unroll 4
+    for (uint32_t other = beside; other < samples; other += kWarp) {
+#pragma unroll
+      for (int i = 0; i < kRankedPerWarp; ++i) add_if_less(ranks[i], keys[other], mine[i]);
+    }
+    uint32_t rank = 0;
+#pragma unroll
+    for (int i = 0; i < kRankedPerWarp; ++i) {
+      const uint32_t sum = warp_sum(ranks[i] + first / kWarp - not_before[i]);
+      if (lane == i && first + i < samples) rank = sum;
+    }
+    if (rank > 0 && rank % s.oversampling == 0) {
+      s.write(row, rank / s.oversampling - 1, keys[first + lane], first + lane);
+    }
+  }
+}
+
+template <class Key>
+__global__ void gather_samples(Splitters<Key> s, uint32_t total, Key* samples) {
+  const uint32_t i = blockIdx.x * kThreads + threadIdx.x;
+  if (i < total) samples[i] = s.x[i / s.sampling.count * s.n + s.sampling.position(i % s.sampling.count)];
+}
+
+template <class Key>
+__global__ void pick_splitters(Splitters<Key> s, uint32_t total, const Key* sorted, const int32_t* order) {
+  const uint32_t i = blockIdx.x * kThreads + threadIdx.x;
+  if (i >= total) return;
+  const uint32_t row = i / s.count, splitter = i % s.count;
+  const uint32_t from = row * s.sampling.count + (splitter + 1) * s.oversampling;
+  s.write(row, splitter, s.codec.encode(sorted[from]), order[from]);
+}
+
+template <class Key>
+void find(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Stream stream) {
+  // No result depends on the seed. It keeps anyone from making an input whose buckets overflow.
+  static const uint32_t seed = std::random_device()();
+  const Splitters<Key> s{static_cast<const Key*>(p.x),
+                         p.n,
+                         KeyCodec<Key>(p.type, p.descending),
+                         plan.sampling(seed),
+                         uint32_t(plan.oversampling),
+                         uint32_t(plan.buckets - 1),
+                         static_cast<Key*>(arrays.splitter_keys),
+                         arrays.splitter_positions};
+  const int64_t samples = s.sampling.count, total = plan.rows * samples, processors = multiprocessors();
+  if (take_path("sort.sample_ranked", plan.ranks_samples(processors))) {
+    const int64_t blocks_per_row = clamp(processors / plan.rows, 1, ceil_div(samples, kWarp));
+    return launch(rank_samples<Key>, {plan.rows * blocks_per_row, kRankThreads}, stream, s,
+                  uint32_t(blocks_per_row));
+  }
+  Workspace scratch = arrays.for_samples;
+  Key* const gathered = scratch.take<Key>(total);
+  Key* const sorted = scratch.take<Key>(total);
+  int32_t* const order = scratch.take<int32_t>(total);
+  launch(gather_samples<Key>, {ceil_div(total, kThreads), kThreads}, stream, s, uint32_t(total), gathered);
+  const Sort of_samples{plan.rows, samples, 1, p.type, p.descending, gathered, sorted, order, scratch};
+  if (!try_sample_sort(of_samples, stream)) run(of_samples, stream);
+  launch(pick_splitters<Key>, {ceil_div(plan.rows * s.count, kThreads), kThreads}, stream, s,
+         uint32_t(plan.rows * s.count), sorted, order);
+}
+
+}  // namespace
+
+void find_splitters(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Stream stream) {
+  with_wide_word(p.type.bytes, [&]<class Key>(Key) { find<Key>(p, plan, arrays, stream); });
+}
+
+}  // namespace gatherops::sorting
