@@ -135,6 +135,11 @@ void run(const TopK& p, Stream stream) {
   if (plan.method == Method::kRankInBlock)
     return select_best(p, plan.pyramid, arrays, {p.values, p.indices, true}, stream);
 
+  if (take_path("top_k.sort_selected", p.k > kMaxRankedK && fits_sort_selected(p))) {
+    int32_t* const selected = plan.method == Method::kSelectIntoResult ? p.indices : arrays.positions;
+    select_best(p, plan.pyramid, arrays, {nullptr, selected, false}, stream);
+    return sort_selected(p, selected, stream);
+  }
   const int64_t count = p.rows * p.k;
   if (plan.method == Method::kSelectIntoResult) {
     take_path("top_k.into_result");
