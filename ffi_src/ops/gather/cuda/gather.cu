@@ -1,5 +1,5 @@
 // Gather, which reads each picked slice once and writes it once. It runs on the copy engine, unless the
-// result is so small that only latency counts, or on_chip.cu takes it.
+// result is so small that only latency counts, or a kernel of on_chip.h takes it.
 #include "engines/copy/cuda/table.cuh"
 #include "ops/gather/cuda/on_chip.h"
 
@@ -54,7 +54,7 @@ bool try_one_wave(const Gather& p, Stream stream) {
 }  // namespace
 
 void run(const Gather& p, Stream stream) {
-  if (try_one_wave(p, stream) || try_gather_on_chip(p, stream)) return;
+  if (try_one_wave(p, stream) || try_gather_whole_entries(p, stream) || try_gather_on_chip(p, stream)) return;
   const bool rereads = p.picks.count > 1 || !p.x.map.is_identity();
   const Copy copy{p.batch * p.picks.count, p.slice_bytes, address_of(p.x.data), p.fill, rereads};
   const bool compact = is_compact(p.picks, p.batch) && is_compact(p.x.map, p.batch) &&
