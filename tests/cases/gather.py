@@ -72,11 +72,13 @@ PATHS = [
     (check_gather_idx, (90, 3, 3), (5,), np.float16, np.uint8, 1),
     (check_gather_idx, (2, 3, 5001), (4,)),
     (check_gather_idx, (700, 2)),
+    (check_gather_idx, (701, 3, 7), (), np.uint8, np.int32, 1),
     (check_gather_idx, (1, 2, 2**20), (2,), np.int64),
     (check_gather_idx, (2, 300, 40), (2100,), jnp.bfloat16),
     (check_gather_idx, (1, 5, 67), (2500,), np.float32, np.int64, 1),
     (check_gather_idx, (3, 9001, 3), (40,), np.float16),
     (check_gather_idx, (2, 9001), (1100,)),
+    (check_gather_idx, (1, 4100, 2), (16_400,)),
     (check_gather_idx, (100, 1030), (1500,), np.int32),
     (check_gather_idx, (100, 5000), (9001,), np.int64, np.int32, 7),
 ]

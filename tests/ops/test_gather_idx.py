@@ -27,6 +27,12 @@ def test_every_slice_width(kernels):
         check_gather_idx(kernels, (70, 3, width), (2,), np.uint8, fill=1)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 7, 8, 9, 10, 16, 17, 31, 32, 33])
+def test_many_narrow_slices(kernels, width):
+    check_gather_idx(kernels, (40_000, 3, width), (), np.uint8, fill=1)
+    check_gather_idx(kernels, (7, 50, width), (6000,), np.uint8)
+
+
 @pytest.mark.parametrize(
     "shape, count",
     [
@@ -56,6 +62,27 @@ def test_thousands_of_ids(kernels, x64, shape, dtype):
     check_gather_idx(kernels, shape, (2049,), dtype, np.int16, fill=1)
 
 
+@pytest.mark.parametrize("id_dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64])
+def test_many_ids_into_a_long_table(kernels, x64, id_dtype):
+    check_gather_idx(kernels, (2, 5000, 3), (17_000,), id_dtype=id_dtype)
+    check_gather_idx(kernels, (2, 5000, 3), (17_000,), id_dtype=id_dtype, fill=1)
+
+
+@pytest.mark.parametrize("count", [600, 4096, 4097, 8192, 8193])
+def test_gradient_of_scalars_of_any_size(kernels, count):
+    """Each sum is accurate by its own terms, and only it gets their infinities."""
+    rng, shape = np.random.default_rng(0), (2, 40_000)
+    ids = np.where(rng.random((2, count)) < 0.5, 7, 100 * samples.ids(rng, (2, count), 400)).astype(np.int32)
+    ct = np.ldexp(1 + rng.random(ids.shape, np.float32), ids // 200 - 100)
+    ids[0, :6], ct[0, :6] = [1, 1, 2, 2, 3, 3], [np.inf, 1, np.inf, -np.inf, np.nan, 1]
+    with np.errstate(invalid="ignore"):
+        want = numpy_gather_idx_grad(ct, ids, shape)
+    for got, paths in kernels.routes(
+        pullback(lambda ops, x, ids: ops.gather_idx(x, ids), shape, np.float32), ct, ids
+    ):
+        np.testing.assert_allclose(got, want, rtol=1e-5, err_msg=str(paths))
+
+
 @pytest.mark.parametrize(
     "shape, count", [((0, 3, 2), ()), ((2, 0, 2), (3,)), ((2, 3, 0), ()), ((2, 3), (0,))]
 )
@@ -77,11 +104,11 @@ def test_gradient_of_uneven_ids(kernels, count, spread):
     kernels.check(gradient, ct, ids, want=numpy_gather_idx_grad(ct, ids, shape, 0))
 
 
-@pytest.mark.parametrize("count", [3000, 17_000])
-def test_gradient_of_many_ids_has_the_same_bits_every_time(kernels, count):
+@pytest.mark.parametrize("count, width", [(3000, 1), (3000, 64), (17_000, 64)])
+def test_gradient_of_many_ids_has_the_same_bits_every_time(kernels, count, width):
     rng = np.random.default_rng(0)
-    ct, ids = rng.standard_normal((4, count, 64), np.float32), samples.ids(rng, (4, count), 20)
-    gradient = pullback(lambda ops, x, ids: ops.gather_idx(x, ids), (4, 20, 64), np.float32)
+    ct, ids = rng.standard_normal((4, count, width), np.float32), samples.ids(rng, (4, count), 20)
+    gradient = pullback(lambda ops, x, ids: ops.gather_idx(x, ids), (4, 20, width), np.float32)
     first, *others = ([result for result, _ in kernels.routes(gradient, ct, ids)] for _ in range(5))
     same_bits(others, [first] * 4)
 

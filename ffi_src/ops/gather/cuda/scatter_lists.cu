@@ -5,6 +5,7 @@
 #include "base/paths.h"
 #include "engines/sum/cuda/tile.cuh"
 #include "ops/gather/cuda/scatter_sum.h"
+#include "ops/gather/cuda/zeros.cuh"
 
 namespace gatherops::sum {
 namespace {
@@ -106,18 +107,6 @@ __device__ void make_lists(const Picks& picks, const Plan& plan, int64_t first_e
   for (int update = threadIdx.x; update < updates; update += kThreads) {
     if (targets[update] >= 0) atomicMin(&lists.heads[targets[update]], update);
   }
-}
-
-// The whole block calls it, for an even address and size.
-__device__ void store_zeros(std::byte* to, int bytes) {
-  const int head = min(bytes, int(-address_of(to) % kVectorBytes));
-  const int tail = bytes - (bytes - head) % kVectorBytes;
-#pragma unroll 2
-  for (int at = head + threadIdx.x * kVectorBytes; at < tail; at += kThreads * kVectorBytes) {
-    *reinterpret_cast<Vector*>(to + at) = {};
-  }
-  const int loose = 2 * threadIdx.x + (2 * threadIdx.x < head ? 0 : tail - head);
-  if (loose < bytes) *reinterpret_cast<uint16_t*>(to + loose) = 0;
 }
 
 template <class Columns>

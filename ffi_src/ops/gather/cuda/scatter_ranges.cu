@@ -13,9 +13,9 @@ namespace {
 
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kBlocksPerProcessor = 4;
-constexpr int kIdsInFlight = 8;
+constexpr int kThreadIds = 64, kIdsInFlight = 16;
 constexpr int kMaxTargets = RangePlan::kMaxTargets;
-static_assert(kMaxTargets == kThreads && RangePlan::kMaxIds <= 64 * kThreads);
+static_assert(kMaxTargets == kThreads && RangePlan::kMaxIds <= kThreadIds * kThreads);
 
 // Lists are quicker up to this many ids, or the smaller number if those pick few of the targets.
 constexpr int64_t kMaxListedIds = 512, kMaxListedSparseIds = 128;
@@ -40,34 +40,41 @@ __device__ uint64_t find_updates(const Picks& picks, int entry, int range, int r
                                  uint8_t* target_of) {
   const int64_t first = map_entry(picks.map, entry) * picks.count;
   const int count = picks.count, limit = picks.limit, low = -picks.fill, high = limit - !picks.fill;
-  const auto note = [&](int update, int id) {
-    if (((id ^ range) & ((1 << range_bits) - 1)) != 0 || unsigned(id) >= limit) return false;
-    atomicAdd(&counters[id >> range_bits], 1);
-    target_of[update] = id >> range_bits;
-    return true;
-  };
   uint64_t marks = 0;
-  if (!picks.ids.is_int32()) {
+  // The first loop has no branch for each id, and leaves few for the second.
+  const auto find = [&](auto id_at) {
 #pragma unroll 1
-    for (int j = 0, update = threadIdx.x; update < count; ++j, update += kThreads) {
-      marks |= uint64_t{note(update, clamp(picks.ids[first + update], low, high))} << j;
+    for (int round = 0; round < kThreadIds / kIdsInFlight; ++round) {
+      // Blocks begin at different places, so that they fetch the ids from memory for each other.
+      const int done = (round + blockIdx.x) * kIdsInFlight % kThreadIds,
+                update = done * kThreads + threadIdx.x;
+      if (update >= count) continue;
+      uint32_t found = 0;
+#pragma unroll
+      for (int j = 0; j < kIdsInFlight; ++j) {
+        const int id = id_at(min(update + j * kThreads, count - 1));
+        if (((id ^ range) & ((1 << range_bits) - 1)) == 0) found |= 1 << j;
+      }
+      const int own = min((count - update + kThreads - 1) / kThreads, kIdsInFlight);
+      marks |= uint64_t{found & ((1 << own) - 1)} << done;
     }
-    return marks;
-  }
-  const int32_t* from = static_cast<const int32_t*>(picks.ids.data) + first + threadIdx.x;
 #pragma unroll 1
-  for (int done = 0, update = threadIdx.x; update < count; done += kIdsInFlight) {
-    int ids[kIdsInFlight];
-#pragma unroll
-    for (int j = 0; j < kIdsInFlight; ++j) {
-      ids[j] = j * kThreads < count - update ? __ldg(from + j * kThreads) : 0;
+    for (uint64_t left = marks; left != 0; left &= left - 1) {
+      const int j = __ffsll(left) - 1, update = j * kThreads + threadIdx.x;
+      const int id = id_at(update);
+      if (unsigned(id) < limit) {
+        atomicAdd(&counters[id >> range_bits], 1);
+        target_of[update] = id >> range_bits;
+      } else {
+        marks ^= uint64_t{1} << j;
+      }
     }
-    uint32_t found = 0;
-#pragma unroll
-    for (int j = 0; j < kIdsInFlight; ++j, update += kThreads, from += kThreads) {
-      if (note(update, update < count ? max(low, min(ids[j], high)) : -1)) found |= 1 << j;
-    }
-    marks |= uint64_t{found} << done;
+  };
+  if (picks.ids.is_int32()) {
+    const int32_t* const ids = static_cast<const int32_t*>(picks.ids.data) + first;
+    find([&](uint32_t update) { return max(low, min(__ldg(ids + update), high)); });
+  } else {
+    find([&](uint32_t update) -> int { return clamp(picks.ids[first + update], low, high); });
   }
   return marks;
 }

@@ -1,8 +1,12 @@
 // Chooses the kernels of ScatterSum. Where the ids are too many for every block to scan, it is sort, then
-// segmented reduction: GroupBy orders the ids once, and SegmentSum reads each update once, in that order.
+// segmented reduction: a sort or GroupBy orders the ids once, and SegmentSum reads each update once, in that
+// order.
 #include "ops/gather/cuda/scatter_sum.h"
 
+#include <tuple>
+
 #include "base/cuda/launch.cuh"
+#include "base/divisor.h"
 #include "base/paths.h"
 #include "engines/sum/segment_sum.h"
 
@@ -10,6 +14,7 @@ namespace gatherops {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int64_t kFewSearches = 1 << 18;  // beyond these, counting is quicker unless the ids are as many
 
 __global__ void __launch_bounds__(kThreads)
     clamp_ids(IntArray ids, int64_t count, int64_t limit, int32_t* clamped) {
@@ -17,7 +22,60 @@ __global__ void __launch_bounds__(kThreads)
   if (i < count) clamped[i] = clamp(ids[i], 0, limit - 1);
 }
 
-// Returns false, having done nothing, if the problem does not suit or the scratch is too small.
+// A binary search of the sorted ids for where each target begins. Ids that pick nothing lie behind all.
+__global__ void __launch_bounds__(kThreads)
+    search_offsets(Picks sorted, int64_t rows, Divisor<uint64_t> stride, uint32_t* offsets) {
+  const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x, row = stride.quotient(i);
+  if (row >= rows) return;
+  const uint64_t target = stride.remainder(i);
+  const auto search = [&](auto id_at) {
+    uint32_t low = 0;
+    const uint32_t count = sorted.count;
+    // Three probes at a time halve the loads that wait for each other.
+    for (uint32_t step = 1u << ((31 - __clz(count)) & ~1); step > 0; step /= 4) {
+      int64_t ids[3];
+#pragma unroll
+      for (int j = 0; j < 3; ++j) ids[j] = id_at(row * count + min(low + (j + 1) * step, count) - 1);
+      uint32_t before = 0;
+#pragma unroll
+      for (int64_t id : ids) before += uint64_t(sorted.resolve(id)) < target;
+      low = min(low + step * before, count);
+    }
+    return low;
+  };
+  offsets[i] =
+      sorted.ids.is_int32()
+          ? search([&](int64_t j) { return __ldg(static_cast<const int32_t*>(sorted.ids.data) + j); })
+          : search([&](int64_t j) { return sorted.ids[j]; });
+}
+
+// These return false, having done nothing, if the problem does not suit or the scratch is too small.
+
+// Clamping keeps the order of the ids, so they are sorted as they are. Unsigned, negative ones come last.
+bool try_scatter_by_sort(const ScatterSum& p, Stream stream) {
+  Picks picks = p.picks;
+  const int64_t rows = entries_of(picks.map, p.batch), count = rows * picks.count;
+  const Counts counts{{}, rows, picks.map, picks.limit, picks.count};
+  const auto carve = [&](Workspace& w) {
+    const std::tuple arrays{w.take<std::byte>(count * picks.ids.bytes), w.take<int32_t>(count),
+                            w.take<uint32_t>(rows * counts.offset_stride())};
+    Workspace(w).take<std::byte>(rows * Sort::scratch_size(picks.count, picks.ids.bytes, true, false).least);
+    return arrays;
+  };
+  Workspace scratch = p.grouping;
+  const bool suits = picks.limit > grouping::kMaxCountedGroups &&
+                     rows * picks.limit <= std::max<int64_t>(count, kFewSearches);
+  if (!take_path("scatter_sum.sort", suits && scratch.fits(carve))) return false;
+  const auto [sorted, order, offsets] = carve(scratch);
+  const KeyType type{picks.ids.bytes, picks.ids.is_signed && !picks.fill, 0};
+  run(Sort{rows, picks.count, 1, type, false, picks.ids.data, sorted, order, scratch}, stream);
+  picks.ids.data = sorted;
+  launch(search_offsets, {ceil_div(rows * counts.offset_stride(), kThreads), kThreads}, stream, picks, rows,
+         Divisor<uint64_t>(counts.offset_stride()), offsets);
+  run(SegmentSum{p.batch, counts, p.type, p.width, p.updates, p.out, p.partials, order, offsets}, stream);
+  return true;
+}
+
 bool try_scatter_by_groups(const ScatterSum& p, Stream stream) {
   const Picks& picks = p.picks;
   const int64_t rows = entries_of(picks.map, p.batch), count = rows * picks.count;
@@ -25,8 +83,7 @@ bool try_scatter_by_groups(const ScatterSum& p, Stream stream) {
     return IdGroups(w, rows, picks.count, picks.limit, &ScratchSize::least);
   };
   Workspace scratch = p.grouping;
-  const bool pays = IdGroups::pay(picks.count, picks.limit, p.width * accumulator_bytes(p.type));
-  if (!take_path("scatter_sum.groups", pays && scratch.bytes_left() > 0 && scratch.fits(carve))) return false;
+  if (!take_path("scatter_sum.groups", scratch.fits(carve))) return false;
   const auto [clamped, order, inverse, sizes, rest] = carve(scratch);
   IntArray ids = picks.ids;
   if (!picks.fill) {
@@ -42,7 +99,10 @@ bool try_scatter_by_groups(const ScatterSum& p, Stream stream) {
 }  // namespace
 
 void run(const ScatterSum& p, Stream stream) {
-  if (sum::try_scatter_by_ranges(p, stream) || try_scatter_by_groups(p, stream)) return;
+  if (sum::try_scatter_by_atomics(p, stream) || sum::try_scatter_by_ranges(p, stream)) return;
+  const bool orders = p.grouping.bytes_left() > 0 &&
+                      IdGroups::pay(p.picks.count, p.picks.limit, p.width * accumulator_bytes(p.type));
+  if (orders && (try_scatter_by_sort(p, stream) || try_scatter_by_groups(p, stream))) return;
   take_path("scatter_sum.lists");
   sum::scatter_by_lists(p, stream);
 }

@@ -8,7 +8,8 @@ namespace gatherops::sum {
 // For any problem.
 void scatter_by_lists(const ScatterSum&, Stream);
 
-// Returns false, having done nothing, if the problem does not suit.
+// These return false, having done nothing, if the problem does not suit.
+bool try_scatter_by_atomics(const ScatterSum&, Stream);
 bool try_scatter_by_ranges(const ScatterSum&, Stream);
 
 }  // namespace gatherops::sum
