@@ -106,10 +106,21 @@ def test_group_by(kernels, data, shape, id_dtype, used, hostile, seed):
     check_group_by(kernels, shape, data.draw(sizes(room(shape[:-1], 400_000))), id_dtype, used, hostile, seed)
 
 
-capacities, aligns = st.none() | sizes(100), st.just(1) | sizes(130)
+def aligns(limit):
+    return sizes(limit).filter(bool)
 
 
-@given(shapes(2, 2, 300_000), sizes(6000), capacities, aligns, st.sampled_from([0, 0, -3, 40]), seeds)
+capacities = st.none() | sizes(100)
+
+
+@given(
+    shapes(2, 2, 300_000),
+    sizes(6000),
+    capacities,
+    st.just(1) | aligns(130),
+    st.sampled_from([0, 0, -3, 40]),
+    seeds,
+)
 def test_route(kernels, shape, num_experts, capacity, align, first, seed):
     check_route(kernels, shape, num_experts, capacity, align, first, seed=seed)
 
@@ -117,7 +128,7 @@ def test_route(kernels, shape, num_experts, capacity, align, first, seed):
 @settings(max_examples=settings().max_examples // 3)  # each compiles three programs
 @given(st.data(), shapes(1, 3, 20_000), st.sampled_from(samples.SUMMABLE) | copyable, capacities, seeds)
 def test_dispatch_and_combine(kernels, data, shape, dtype, capacity, seed):
-    k, align = data.draw(sizes(20)), data.draw(sizes(min(room(shape[1:], 40_000), 130)))
+    k, align = data.draw(sizes(20)), data.draw(aligns(min(room(shape[1:], 40_000), 130)))
     check_moves(kernels, shape, k, dtype, capacity, align, seed=seed)
 
 

@@ -33,8 +33,8 @@ PATHS = [
     (check_group_by, (600, 50), 8),
     (check_group_by, (2, 3000), 100),
     (check_group_by, (50_000,), 200, np.uint8),
-    (check_group_by, (2, 9000), 100_000),  # more than an H100's L2 cache
-    (check_group_by, (6_700_000,), 5000, np.int16),  # more than an H100's L2 cache
+    (check_group_by, (2, 9000), 100_000),
+    (check_group_by, (8_000_000,), 5000, np.int16),  # over half of 60 MB of L2
 ]
 
 
