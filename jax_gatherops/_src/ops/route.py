@@ -89,14 +89,14 @@ def _compute(run: Run, experts: Array, *, first_expert: Array | None, **params: 
     return Routes(*run(ROUTE, experts, first_expert=first_expert, **params))
 
 
-def _first_expert(check: Checks, value: Data, num_experts: int) -> Array | np.int32 | None:
+def _first_expert(check: Checks, value: Data, num_experts: int) -> Array | np.ndarray | None:
     first = check.integers("first_expert", value)
     check.shape(first.ndim == 0, "first_expert", first, "one integer")
     if (host := on_host(first)) is None:
         return jnp.asarray(first)
     # Within these bounds, ids that were saturated to 32 bits stay out of range.
     number = check.static_int("first_expert", host.item(), -INT32_MAX, INT32_MAX - num_experts)
-    return np.int32(number) if number else None
+    return np.array(number, np.int32) if number else None
 
 
 @public
