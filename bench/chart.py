@@ -11,14 +11,14 @@ from bench import results
 CHART = Path(__file__).parents[1] / "docs/speedups.svg"
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 760, 230, 650, 64, 28
-_SUITES = ["accelerate", "sweep_sampling", "scoring", "search", "experts", "ops"]
+_SUITES = ["accelerate", "sampling", "scoring", "search", "experts", "ops"]
 _KINDS = {
     "accelerate, whole programs": ["unchanged"],
     "score_tokens, its gradient": ["score_tokens", "score_tokens_grad"],
     "beam_search, with layers": ["beam_search"],
     "route, dispatch, combine": ["dispatch", "combine", "experts_train"],
     "expert layer, with matmuls": ["expert_layer"],
-    "sort, argsort": ["sort_with_indices"],
+    "sort, argsort": ["sort_with_indices", "sort"],
     "repeats, their gradients": ["repeat", "ragged", "ragged_grad"],
     "gathers, their gradients": ["gather_idx", "gather_idx_grad", "multiplex"],
     "backtraces": ["gather_tree", "beam_search_decode"],
@@ -54,7 +54,7 @@ def draw(run: dict[str, Any]) -> str:
             _WIDTH / 2,
             44,
             "middle",
-            f"{run['device']}. The peers are JAX and PyTorch",
+            f"{run['device']}. The peers are JAX and PyTorch, and for sampling FlashInfer and vLLM",
         ),
     ]
     for tick in (2.0**power for power in range(low, high + 1)):
