@@ -35,6 +35,12 @@ decltype(auto) with_word(int bytes, F&& f) {
   return f(uint64_t{});
 }
 
+// The same for 4 or 8 bytes.
+template <class F>
+void with_wide_word(int bytes, F f) {
+  bytes == 4 ? f(uint32_t{}) : f(uint64_t{});
+}
+
 // Calls `f` with the first of the compiled counts that is at least `items` (or the last), as a constant.
 template <int kFirst, int... kOthers, class F>
 auto with_items(int items, F f) {

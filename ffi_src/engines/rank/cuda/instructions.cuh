@@ -13,7 +13,8 @@ __device__ T* opaque(T* pointer) {
   return pointer;
 }
 
-// Encodes the elements that lie kStride apart, and tests the dtype once for all of them.
+// Encodes the elements that lie kStride apart, and tests the dtype once for all of them: in each of the two
+// equal branches, the compiler drops the test inside `encode`.
 template <int kCount, int kStride, class Key>
 __device__ __forceinline__ void encode_all(KeyCodec<Key> codec, const Key* elements, Key* keys) {
 #pragma unroll

@@ -3,6 +3,7 @@
 // parts of the list. Updates and result are moved once, but every block reads all ids of its entry.
 #include "base/cuda/map_entry.cuh"
 #include "base/paths.h"
+#include "engines/rank/cuda/instructions.cuh"
 #include "engines/scan/cuda/block_scan.cuh"
 #include "engines/sum/cuda/sums.cuh"
 #include "ops/gather/cuda/range_plan.h"
@@ -122,10 +123,8 @@ template <class Float>
 class Column {
  public:
   __device__ Column(const std::byte* array, int64_t first_slice, uint32_t slice_bytes, int64_t column)
-      : first_(array + first_slice * slice_bytes + column * sizeof(Float)), slice_bytes_(slice_bytes) {
-    asm volatile("" : "+l"(first_));  // or the address is worked out again for each slice
-    __builtin_assume(__isGlobal(first_));
-  }
+      : first_(opaque(array + first_slice * slice_bytes + column * sizeof(Float))),
+        slice_bytes_(slice_bytes) {}
 
   __device__ Float* operator[](uint32_t slice) const {
     return reinterpret_cast<Float*>(const_cast<std::byte*>(first_) + uint64_t{slice} * slice_bytes_);

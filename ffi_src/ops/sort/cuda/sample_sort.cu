@@ -22,7 +22,8 @@ constexpr int kMinTileThreads = 128, kSmallBucketThreads = 256;
 // the runs share sectors and need some L1. From the second, larger buckets pay, and from the third the
 // largest tiles.
 constexpr int kBucketsForCache = 128, kBucketsForWhole = 1200, kBucketsForLargeTiles = 1920;
-// Beyond these, radix passes are as quick: in general, and for 4-byte keys with indices.
+// Beyond the first, the splitters leave too little shared memory for a tile of 8-byte keys. Beyond the
+// second, radix passes are nearly as quick for 4-byte keys with indices.
 constexpr int kMaxBuckets = 4096, kMaxBucketsOfPairs = 2400;
 
 // More samples make the buckets more even, so that they can be fuller. At each of these fills, fewer than one

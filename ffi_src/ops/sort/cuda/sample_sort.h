@@ -13,10 +13,4 @@ void sort_each_bucket(const Sort&, const SamplePlan&, const SampleArrays&, Strea
 int tile_shared_bytes(const SamplePlan&);
 int bucket_shared_bytes(const SamplePlan&);
 
-// Like `with_word`, for keys of 4 or 8 bytes.
-template <class F>
-void with_wide_word(int bytes, F f) {
-  bytes == 4 ? f(uint32_t{}) : f(uint64_t{});
-}
-
 }  // namespace gatherops::sorting

@@ -127,6 +127,7 @@ void find(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Str
   int32_t* const order = scratch.take<int32_t>(total);
   launch(gather_samples<Key>, {ceil_div(total, kThreads), kThreads}, stream, s, uint32_t(total), gathered);
   const Sort of_samples{plan.rows, samples, 1, p.type, p.descending, gathered, sorted, order, scratch};
+  // `run` would take int32 samples for labels, and give them radix passes.
   if (!try_sample_sort(of_samples, stream)) run(of_samples, stream);
   launch(pick_splitters<Key>, {ceil_div(plan.rows * s.count, kThreads), kThreads}, stream, s,
          uint32_t(plan.rows * s.count), sorted, order);

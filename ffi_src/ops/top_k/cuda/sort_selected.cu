@@ -65,11 +65,10 @@ bool fits_sort_selected(const TopK& p) {
 
 void sort_selected(const TopK& p, const int32_t* selected, Stream stream) {
   const Layout layout(p);
-  const auto launch_with = [&]<class Key>(Key) {
+  with_wide_word(p.type.bytes, [&]<class Key>(Key) {
     launch(sort_selected_kernel<Key>, {p.rows, layout.threads, layout.bytes}, stream, p,
            KeyCodec<Key>(p.type, p.largest), selected, layout);
-  };
-  p.type.bytes == 4 ? launch_with(uint32_t{}) : launch_with(uint64_t{});
+  });
 }
 
 }  // namespace gatherops::topk
