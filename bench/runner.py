@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -43,7 +43,14 @@ def _prepare(point: Point, suite: Suite, pool: ThreadPoolExecutor) -> _Prepared:
     ways = {"ours": functools.partial(work.ours, jax_gatherops)} | {
         f"jax.{n}": f for n, f in work.jax.items()
     }
-    return _Prepared(work, {name: pool.submit(compile, f) for name, f in ways.items()})
+    compiled = {}
+    for name, f in ways.items():
+        compiled[name] = pool.submit(compile, f)
+        # XLA picks a sum's kernel by timing, and remembers it. Programs that compile at the same time may get
+        # different ones, and so different bits.
+        if not (work.tolerance or work.check):
+            wait([compiled[name]])
+    return _Prepared(work, compiled)
 
 
 def _torch_runs_here() -> bool:

@@ -19,6 +19,7 @@ from numpy.random import Generator
 
 from bench.work import Shape, Ways, Work, torch
 from bench.work.data import DTYPES, random
+from bench.work.sorts import PLAIN_TOP_K
 
 _SLACK = 1e-5  # by which a cut or a draw may be off
 _CHECKED_ROWS = 4
@@ -217,9 +218,9 @@ def sample(rng: Generator, shape: Shape, dtype: str, filters: str, data: str, pe
     """Without ``peers``, the only other way is the one that compiles soonest."""
     args, used, most = _inputs(rng, shape, dtype, filters, data)
 
-    def from_top_k(x: Array, t: Array, k: Array, p: Array, m: Array) -> Array:
+    def from_top_k(top_k: Callable[..., Any], x: Array, t: Array, k: Array, p: Array, m: Array) -> Array:
         """It is told k before it compiles."""
-        best, tokens = lax.top_k(x, most)
+        best, tokens = top_k(x, most)
         weights = _weights(jnp, best.astype(np.float32), t[:, None])
         kept = _in_nucleus(jnp, weights, k[:, None], p[:, None], m[:, None])
         return tokens[jnp.arange(len(x)), _plain_draw(x, jnp.where(kept, weights, 0))]
@@ -241,7 +242,9 @@ def sample(rng: Generator, shape: Shape, dtype: str, filters: str, data: str, pe
     def specialists() -> Ways:
         return _with_their_options(_flashinfer_draws(used, most) | _vllm_draws(used, most, shape[0]), args)
 
-    ways = plain_draws(used) | ({"top_k": from_top_k} if most else {})
+    ways = plain_draws(used) | {
+        name: functools.partial(from_top_k, top_k) for name, top_k in PLAIN_TOP_K.items() if most
+    }
     return Work(
         args,
         our_draw,

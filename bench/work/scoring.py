@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from bench.work import Shape, Work, torch
 from bench.work.data import below, random
+from bench.work.sorts import PLAIN_TOP_K
 
 Scores = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -75,14 +76,14 @@ def score_tokens_grad(rng: Generator, shape: Shape, dtype: str, data: str = "ran
 def top_log_probs(rng: Generator, shape: Shape, dtype: str, k: int, data: str = "random") -> Work:
     x = random(rng, shape, dtype, data)
 
-    def plain(x: Array) -> tuple[Array, Array]:
-        best, tokens = lax.top_k(x, k)
+    def plain(top_k: Callable[..., Any], x: Array) -> tuple[Array, Array]:
+        best, tokens = top_k(x, k)
         return best - jax.nn.logsumexp(x.astype(jnp.float32), 1, keepdims=True), tokens
 
     return Work(
         (x,),
         lambda ops, x: ops.top_log_probs(x, k),
-        {"top_k": plain},
+        {name: functools.partial(plain, top_k) for name, top_k in PLAIN_TOP_K.items()},
         {"topk": lambda x: x.log_softmax(1, torch.float32).topk(k)},
         moved_bytes=x.nbytes,
         max_scratch_bytes=_scratch_limit(x) if 100 * k <= shape[1] else None,

@@ -59,11 +59,14 @@ def sort(rng: Generator, shape: Shape, dtype: str) -> Work:
     return _sorting(x, -1, x.nbytes, ours=lambda ops, x: ops.sort(x), jax={"sort": jnp.sort})
 
 
+PLAIN_TOP_K: Ways = {"top_k": lax.top_k}
+if "is_stable" in inspect.signature(lax.top_k).parameters:
+    PLAIN_TOP_K["unstable"] = functools.partial(lax.top_k, is_stable=False)
+
+
 def top_k(rng: Generator, shape: Shape, dtype: str, k: int, data: str = "random") -> Work:
     x = random(rng, shape, dtype, data)
-    ways: Ways = {"top_k": lambda x: lax.top_k(x, k)}
-    if "is_stable" in inspect.signature(lax.top_k).parameters:
-        ways["unstable"] = lambda x: lax.top_k(x, k, is_stable=False)
+    ways: Ways = {name: functools.partial(way, k=k) for name, way in PLAIN_TOP_K.items()}
     return Work(
         (x,),
         lambda ops, x: ops.top_k(x, k),
