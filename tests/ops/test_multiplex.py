@@ -28,11 +28,12 @@ def test_every_slice_width(kernels):
         check_multiplex(kernels, (3, 70, width), dtype=np.uint8, fill=1)
 
 
-@pytest.mark.parametrize("shape", [(2, 4099), (4, 1001, 2), (3, 1000, 3), (5, 999)])
+@pytest.mark.parametrize("shape", [(2, 4099), (4, 1001, 2), (3, 1000, 3), (5, 999), (8, 70_001)])
 @pytest.mark.parametrize("dtype", [np.float16, jnp.float8_e4m3fn, np.float32])
 def test_rows_of_a_few_bytes(kernels, shape, dtype):
     check_multiplex(kernels, shape, dtype=dtype, fill=1)
     check_multiplex(kernels, shape, shape[1] - 3, dtype=dtype)
+    check_multiplex(kernels, shape, shape[1] - 3, stacked=True, dtype=dtype)
 
 
 @both_forms

@@ -1,12 +1,13 @@
 // multiplex and its transpose on the CPU.
 #include "engines/copy/cpu/picks.h"
-#include "ops/multiplex/problem.h"
+#include "ops/multiplex/cpu/narrow.h"
 
 namespace gatherops {
 
 void run(const Multiplex& p, const ThreadPool& pool) {
   const bool unmapped =
       std::ranges::all_of(p.inputs, [](const Batched& input) { return input.map.is_identity(); });
+  if (unmapped && try_narrow_multiplex(p, pool)) return;
   const auto copy = [&p, inputs = p.inputs.data(), out = p.out, stacked = p.stacked, rows = p.rows,
                      count = p.picks.count, limit = p.picks.limit](auto slices, auto entry_of, int64_t entry,
                                                                    int64_t row, int64_t pick) {
