@@ -226,3 +226,9 @@ def test_a_symbolic_total_is_checked_when_the_program_runs(ops):
     program = exported_for_any_batch(checked)
     assert program.call(np.ones((2, 2), np.float32))[0].get() is None
     assert "another total" in program.call(np.ones((3, 2), np.float32))[0].get()
+
+
+@pytest.mark.parametrize("shape, axis", [((1000, 1), 0), ((64, 1, 32), 0), ((64, 1, 32), 2)])
+def test_an_axis_of_length_1_costs_no_copy(kernels, shape, axis):
+    f = jax.jit(lambda x: kernels.ops.repeat_interleave(x, 3, axis))
+    assert f.lower(np.zeros(shape, np.uint8)).compile().memory_analysis().temp_size_in_bytes == 0
