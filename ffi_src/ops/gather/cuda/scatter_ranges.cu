@@ -14,7 +14,8 @@ namespace {
 
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kBlocksPerProcessor = 4;
-constexpr int kThreadIds = 64, kIdsInFlight = 16;
+constexpr int kThreadIds = 64, kQuad = 4;
+constexpr int kSinglesInFlight = 16, kQuadsInFlight = 8;
 constexpr int kMaxTargets = RangePlan::kMaxTargets;
 static_assert(kMaxTargets == kThreads && RangePlan::kMaxIds <= kThreadIds * kThreads);
 
@@ -35,34 +36,40 @@ struct alignas(4) Listed {
 
 using Counters = int[kWarps][kMaxTargets];
 
+// A thread's j-th update. It takes adjacent ones by fours.
+__device__ int own_update(int j) { return (j / kQuad * kThreads + threadIdx.x) * kQuad + j % kQuad; }
+
 // Counts the updates of each target that this warp finds, and notes their targets in `target_of`. Bit j of
-// the result tells whether update j * kThreads + threadIdx.x is in the range.
+// the result tells whether own_update(j) is in the range.
 __device__ uint64_t find_updates(const Picks& picks, int entry, int range, int range_bits, int* counters,
                                  uint8_t* target_of) {
   const int64_t first = map_entry(picks.map, entry) * picks.count;
   const int count = picks.count, limit = picks.limit, low = -picks.fill, high = limit - !picks.fill;
   uint64_t marks = 0;
   // The first loop has no branch for each id, and leaves few for the second.
-  const auto find = [&](auto id_at) {
+  const auto find = [&]<int kIdsInFlight>(auto id_at, auto quad_at) {
 #pragma unroll 1
     for (int round = 0; round < kThreadIds / kIdsInFlight; ++round) {
       // Blocks begin at different places, so that they fetch the ids from memory for each other.
-      const int done = (round + blockIdx.x) * kIdsInFlight % kThreadIds,
-                update = done * kThreads + threadIdx.x;
+      const int done = (round + blockIdx.x) * kIdsInFlight % kThreadIds, update = own_update(done);
       if (update >= count) continue;
       uint32_t found = 0;
 #pragma unroll
-      for (int j = 0; j < kIdsInFlight; ++j) {
-        const int id = id_at(min(update + j * kThreads, count - 1));
-        if (((id ^ range) & ((1 << range_bits) - 1)) == 0) found |= 1 << j;
+      for (int j = 0; j < kIdsInFlight; j += kQuad) {
+        const int4 quad = quad_at(update + j * kThreads);
+        const int ids[] = {quad.x, quad.y, quad.z, quad.w};
+#pragma unroll
+        for (int i = 0; i < kQuad; ++i) {
+          if (((max(low, min(ids[i], high)) ^ range) & ((1 << range_bits) - 1)) == 0) found |= 1u << (j + i);
+        }
       }
-      const int own = min((count - update + kThreads - 1) / kThreads, kIdsInFlight);
-      marks |= uint64_t{found & ((1 << own) - 1)} << done;
+      const int quads = min((count - update - 1) / (kQuad * kThreads) + 1, kIdsInFlight / kQuad);
+      marks |= uint64_t{found & ~0u >> (kIdsInFlight - kQuad * quads)} << done;
     }
 #pragma unroll 1
     for (uint64_t left = marks; left != 0; left &= left - 1) {
-      const int j = __ffsll(left) - 1, update = j * kThreads + threadIdx.x;
-      const int id = id_at(update);
+      const int j = __ffsll(left) - 1, update = own_update(j);
+      const int id = update < count ? max(low, min(id_at(update), high)) : -1;
       if (unsigned(id) < limit) {
         atomicAdd(&counters[id >> range_bits], 1);
         target_of[update] = id >> range_bits;
@@ -71,11 +78,22 @@ __device__ uint64_t find_updates(const Picks& picks, int entry, int range, int r
       }
     }
   };
-  if (picks.ids.is_int32()) {
-    const int32_t* const ids = static_cast<const int32_t*>(picks.ids.data) + first;
-    find([&](uint32_t update) { return max(low, min(__ldg(ids + update), high)); });
+  const auto find_singly = [&](auto id_at) {
+    const auto within = [&](int update) { return id_at(min(update, count - 1)); };
+    find.operator()<kSinglesInFlight>(id_at, [&](int first) {
+      return int4{within(first), within(first + 1), within(first + 2), within(first + 3)};
+    });
+  };
+  const int32_t* const ids = static_cast<const int32_t*>(picks.ids.data) + first;
+  const auto int32_at = [&](uint32_t update) { return __ldg(ids + update); };
+  if (!picks.ids.is_int32()) {
+    find_singly([&](uint32_t update) -> int { return clamp(picks.ids[first + update], low, high); });
+  } else if (count <= kSinglesInFlight * kThreads || count % kQuad || address_of(ids) % sizeof(int4)) {
+    find_singly(int32_at);
   } else {
-    find([&](uint32_t update) -> int { return clamp(picks.ids[first + update], low, high); });
+    find.operator()<kQuadsInFlight * kQuad>(int32_at, [&](int update) {
+      return __ldg(reinterpret_cast<const int4*>(ids + min(update, count - kQuad)));
+    });
   }
   return marks;
 }
@@ -105,7 +123,7 @@ __device__ void list_by_target(const Picks& picks, int entry, int range, int ran
 
 #pragma unroll 1
   for (uint32_t busy = __ballot_sync(kAllLanes, marks != 0); marks != 0;) {
-    const int update = (__ffsll(marks) - 1) * kThreads + threadIdx.x, target = target_of[update];
+    const int update = own_update(__ffsll(marks) - 1), target = target_of[update];
     const uint32_t peers = __match_any_sync(busy, target);
     const int place = own_counters[target], rank = __popc(peers & ((1u << lane) - 1));
     list[place + rank] = {uint16_t(update), uint16_t(target)};
