@@ -21,6 +21,7 @@ __device__ __forceinline__ void pick_best(const RowReader<Key>& row, const uint3
                                           KeyRange<KeyWord<Key>>& range, BlockHistogram& histogram,
                                           int32_t* picks) {
   using W = KeyWord<Key>;
+  constexpr int kGroupKeys = 8;
   const bool has_keys = row.has_any(first[0]);
   W keys[kLoads * kThreadItems];
   if (has_keys) {
@@ -30,13 +31,33 @@ __device__ __forceinline__ void pick_best(const RowReader<Key>& row, const uint3
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) order.encode(items[i], keys + i * kThreadItems);
   }
-  if (is_first_call) range = range_of_kth<W>(has_keys ? smallest(keys) : order.worst_key, k, order.worst_key);
+  if (is_first_call) {
+    // The first k threads have k keys up to the largest of their least. If fewer threads have keys, the first
+    // k keys give the bound.
+    constexpr uint32_t kKeys = kLoads * kThreadItems;
+    const bool are_few = k > min(blockDim.x, (row.n - 1) / kKeys + 1);
+    W least = order.worst_key, bound = order.worst_key;
+    if (has_keys) {
+      bound = least = smallest(keys);
+      if (are_few) bound = largest(keys);
+    }
+    if (threadIdx.x * (are_few ? kKeys : 1) >= k) bound = 0;
+    range = block_hull<W>({least, bound});
+  }
 
   RadixSelect<W, 8> search{range.low, range.high, k};
   search.template run<kWarp>(histogram, [&](auto add) {
     if (!has_keys) return;
+    // After the first pass, most groups have no key in range. Testing that pays with many keys.
 #pragma unroll
-    for (W key : keys) add(key);
+    for (int group = 0; group < kLoads * kThreadItems; group += kGroupKeys) {
+      W nearest = ~W{0};
+#pragma unroll
+      for (int i = 0; i < kGroupKeys; ++i) nearest = min(nearest, keys[group + i] - search.low);
+      if (kLoads > 1 && nearest >= search.high - search.low) continue;
+#pragma unroll
+      for (int i = 0; i < kGroupKeys; ++i) add(keys[group + i]);
+    }
   });
   range.high = search.high;
   const Flags flags = has_keys ? Flags(keys, search.high, first[0]) : Flags();

@@ -1,4 +1,4 @@
-// The smallest key of a thread, or of a team of lanes.
+// The extreme keys of a thread, and the smallest of a team of lanes.
 #pragma once
 
 #include "base/cuda/launch.cuh"
@@ -11,6 +11,14 @@ __device__ __forceinline__ W smallest(const W (&keys)[kCount]) {
 #pragma unroll
   for (int i = 1; i < kCount; ++i) least = min(least, keys[i]);
   return least;
+}
+
+template <class W, int kCount>
+__device__ __forceinline__ W largest(const W (&keys)[kCount]) {
+  W most = keys[0];
+#pragma unroll
+  for (int i = 1; i < kCount; ++i) most = max(most, keys[i]);
+  return most;
 }
 
 // The minimum over each aligned team of `lanes` lanes, a power of two.

@@ -145,15 +145,14 @@ struct KeyRange {
   W low, high;
 };
 
-// Returns a range that holds the k-th smallest key of a block, given the `least` key of each thread. The
-// first k threads hold k keys that are no larger than the largest of their minima. `worst` stands in for that
-// bound if the block has fewer threads. The whole block calls it, and it holds one barrier.
+// Returns the lowest `low` and the highest `high` of a block. The whole block calls it, and it holds one
+// barrier.
 template <class W>
-__device__ KeyRange<W> range_of_kth(W least, uint32_t k, W worst) {
+__device__ KeyRange<W> block_hull(KeyRange<W> own) {
   __shared__ KeyRange<W> of_warp[kWarp];
   const auto warp_hull = [](KeyRange<W> r) { return KeyRange<W>{warp_min(r.low), ~warp_min(~r.high)}; };
   const unsigned lane = threadIdx.x % kWarp;
-  const KeyRange<W> range = warp_hull({least, k > blockDim.x ? worst : threadIdx.x < k ? least : 0});
+  const KeyRange<W> range = warp_hull(own);
   if (lane == 0) of_warp[threadIdx.x / kWarp] = range;
   __syncthreads();
   return warp_hull(of_warp[lane < blockDim.x / kWarp ? lane : 0]);

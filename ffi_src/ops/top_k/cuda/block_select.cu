@@ -22,7 +22,14 @@ __global__ void __launch_bounds__(kMaxThreads)
   histogram.clear();
 
   KeyRange<KeyWord<Key>> range;
-  for (int level = levels.count - 1; level >= 0; --level) {
+  int level = levels.count - 1;
+  // A short top level is spread over twice the threads.
+  if (const RowReader<Key> top(levels.level[level], blockIdx.x);
+      kLoads > 1 && level > 0 && top.n <= blockDim.x * kThreadItems) {
+    pick_best(top, {top.first_of_thread(threadIdx.x)}, order, k, true, range, histogram, picks);
+    --level;
+  }
+  for (; level >= 0; --level) {
     const bool is_top = level == levels.count - 1;
     const RowReader<Key> row(levels.level[level], blockIdx.x);
     uint32_t first[kLoads];
@@ -60,7 +67,7 @@ int64_t most_keys(const TopK& p, const Levels& levels) {
 }
 
 // With many rows, what counts is the work of all warps, and each has about half a load's worth besides its
-// loads. But a block should keep k threads for `range_of_kth`.
+// loads. But a block should keep k threads to bound the k-th key closely.
 bool prefers_two_loads(const TopK& p, int64_t loads) {
   const bool is_less_work = 5 * ceil_div(loads, 2 * kWarp) < 3 * ceil_div(loads, kWarp);
   return is_less_work && p.k <= loads / 2 && p.rows > kCrowdedRows * multiprocessors();

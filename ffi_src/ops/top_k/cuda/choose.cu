@@ -42,9 +42,10 @@ int64_t rows_per_multiprocessor(const TopK& p) { return ceil_div(p.rows, multipr
 // The merge takes k steps, one after the other. Only many rows hide that, and a sort soon overtakes it.
 bool suits_warps(const TopK& p) {
   const bool has_few_rows = rows_per_multiprocessor(p) <= kFewRowsPerMultiprocessor;
-  return p.n <= kMaxWarpRow && p.k <= (has_few_rows           ? kMaxWarpKFewRows
-                                       : keeps_most(p.n, p.k) ? kMaxWarpKMostKept
-                                                              : kMaxWarpK);
+  return p.n <= kMaxWarpRow && p.k < p.n &&
+         p.k <= (has_few_rows           ? kMaxWarpKFewRows
+                 : keeps_most(p.n, p.k) ? kMaxWarpKMostKept
+                                        : kMaxWarpK);
 }
 
 Plan choose_plan(const TopK& p) {

@@ -70,7 +70,7 @@ def _top_k_pays(platform: str, size: int, length: int, avals: Any, *, k: int, **
         return k > 0 and size >= 8192
     # XLA selects, and does not sort, where ties need no order. Before `is_stable` it did so up to k = 16.
     selects = k == 1 or not params.get("is_stable", k > 16)
-    return k > 0 and length > 2 and (size >= 2**15 or not selects)
+    return k > 0 and (length > 2 or k == 2) and (size >= 2**15 or not selects)
 
 
 def gather_pays(platform: str, x: ShapedArray, axis: int) -> bool:
