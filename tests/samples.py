@@ -13,6 +13,7 @@ KEY_PATTERNS = [
     "normal",
     "specials",
     "ties",
+    "quantised",
     "narrow",
     "crowded",
     "widened",
@@ -59,6 +60,10 @@ def keys(rng, shape, dtype, pattern):
         return rng.choice(rng.choice(specials(dtype), 1) if pattern == "constant" else specials(dtype), shape)
     if pattern == "ties":
         return rng.choice(bits(rng, 40, dtype), shape)
+    if pattern == "quantised":  # a few copies of each step of a grid that ends in NaNs, and a few strays
+        word = np.dtype(f"u{dtype.itemsize}")
+        steps = rng.integers(-3, shape[-1] // 5 + 1, shape) * 1001 + (rng.random(shape) < 1e-4)
+        return (specials(dtype)[5].view(word) - steps.astype(word)).view(dtype)
     if pattern == "narrow":  # neighbours that share all their upper bits
         word = np.dtype(f"u{dtype.itemsize}")
         return (np.array(77, dtype).view(word) + rng.integers(0, 120, shape).astype(word)).view(dtype)

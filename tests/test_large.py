@@ -108,6 +108,16 @@ def test_sort(kernels, rows, n):
     assert_follows(indices, order_of_cycle(n))
 
 
+@pytest.mark.parametrize(
+    "rows, n, dtype",
+    [(3, 256 * 150_001, np.float64), (9, 256 * 10**6, np.float32), (1, 2**31 - 256, np.float32)],
+)
+def test_sort_of_rows_that_are_split_into_parts(cuda, x64, rows, n, dtype):
+    x = made((rows, n), cycle, dtype)
+    assert_follows(cuda.ops.argsort(x), order_of_cycle(n))
+    assert_follows(cuda.ops.sort(x), lambda i, j: j // (n // 256))
+
+
 def test_sort_of_the_longest_row(kernels):
     n = 2**31 - 1
     indices = kernels.ops.argsort(made((n,), lambda j: j < 5))

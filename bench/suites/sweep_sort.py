@@ -27,8 +27,10 @@ def _sorts() -> list[Point]:
         *(at(argsort, _rows_of(n), d).one_more(1) for d, sizes in _SORT_SWITCHES.items() for n in sizes),
         *(at(argsort, (1, n), "f32") for n in (100, 3001, 30011)),
         *(at(argsort, (4, n), "f32").one_more(1) for n in (4096, 16384)),
-        at(argsort, (1, 21_233_664), "f32").one_more(1),
-        at(argsort, (1, 28_185_722), "f64").one_more(1),
+        at(argsort, (1, 12_386_304), "f32").one_more(1),
+        at(argsort, (1, 9_633_792), "f64").one_more(1),
+        at(sort, (1, 14_680_064), "i32").one_more(1),
+        at(argsort, (1, 2**25), "f64"),
         *(
             at(argsort, shape, "f32").one_more(0)
             for shape in ((2, 151936), (66, 6007), (87, 20011), (132, 20011))

@@ -1,4 +1,5 @@
 // A sample sort's samples lie in order within the row, and its windows sort a bucket of any size stably.
+// The parts of a split row have tiles of their own, whose runs a block's threads cover.
 #include <algorithm>
 #include <cassert>
 #include <random>
@@ -29,8 +30,23 @@ void check_windows(uint32_t size, uint32_t capacity, std::mt19937& random) {
   assert(gathered == size && std::ranges::is_sorted(bucket));
 }
 
+void check_parts(int64_t n, std::mt19937& random) {
+  const SamplePlan plan{.parts = 70, .n = n, .tile_threads = 256, .bucket_threads = 416, .is_split = true};
+  int64_t offset = 0, deviation = 0;
+  for (int64_t part = 0; part < plan.parts; ++part) {
+    deviation = part % 2 ? -deviation : random() % (n / 2);
+    const uint32_t tiles = gatherops::ceil_div(n + deviation, plan.tile_size());
+    assert(plan.first_tile(part, offset) + tiles <= plan.first_tile(part + 1, offset + n + deviation));
+    const Runs runs(tiles, plan.bucket_threads);
+    assert(runs.warps * 32 <= plan.bucket_threads && runs.warps * 32 * runs.share >= tiles);
+    offset += n + deviation;
+  }
+  assert(plan.first_tile(plan.parts, offset) == plan.all_tiles());
+}
+
 int main() {
   std::mt19937 random;
+  for (int64_t n : {4096, 20'001, 524'288, 3'000'000}) check_parts(n, random);
   for (int64_t n : {4096, 4097, 151'936, 8'191'999, INT32_MAX}) {
     for (int64_t count : {1, 16, 1000, 4096}) check_samples(n, count, random());
   }

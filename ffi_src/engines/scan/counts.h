@@ -17,6 +17,8 @@ struct Counts {
   int64_t segments;
   int64_t total;
   Workspace scratch;  // rows * scratch_size(segments, total)
+  // On CUDA only: [rows, offset_stride()] offsets that stand in for the values, unless this is null.
+  const void* offsets = nullptr;
 
   GATHEROPS_HD int64_t operator()(int64_t row, int64_t i) const {
     return clamp(values[row * segments + i], 0, total);

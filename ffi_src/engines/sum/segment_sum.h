@@ -19,8 +19,6 @@ struct SegmentSum {
 
   // On CUDA only. If this [counts.rows, counts.total] is not null, position p is slice order[p] of x's entry.
   const int32_t* order = nullptr;
-  // On CUDA only. If this is not null, it is the scan of the counts, whose values are then not read.
-  const uint32_t* offsets = nullptr;
 };
 
 void run(const SegmentSum&, const ThreadPool&);

@@ -17,6 +17,8 @@ struct Sort {
   void* values;       // with the bits of the input; null if not wanted
   int32_t* indices;   // null if not wanted
   Workspace scratch;  // rows() * scratch_size(...)
+  // A hint that the keys differ in few of their bytes, as ids and labels do. Radix passes skip the others.
+  bool has_few_digits = false;
 
   GATHEROPS_HD int64_t rows() const { return outer * inner; }
 

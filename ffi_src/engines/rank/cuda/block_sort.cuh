@@ -65,6 +65,7 @@ class BlockSort {
   }
 
   __device__ uint32_t index(int item) const { return words_[item] & kIndexMask; }
+  __device__ uint32_t key(int item) const { return words_[item] >> kKeyBits; }  // of the last sort
 
   // Calls f(rank, index) for this thread's items. The lanes of a warp have consecutive ranks.
   template <class F>

@@ -70,14 +70,15 @@ class RangeSort : RangeSortShape {
         work_(static_cast<uint32_t*>(work)),
         order_(order) {}
 
-  // Leaves the slot of each rank in `order`, and ends with a barrier.
-  __device__ __forceinline__ void run() {
+  // Leaves the slot of each rank in `order`, and ends with a barrier. Unless `is_stable`, elements with the
+  // same bits may come in any order.
+  __device__ __forceinline__ void run(bool is_stable = true) {
     clear_bins();
     find_range();
     // Keys with 16 bits of their own are full of ties, and take only two digits.
     const bool may_lie_apart =
         shared_bits_ + 16 < 8 * sizeof(Key) && range_ >> shared_bits_ >= n_ / kMaxMeanTies;
-    if (may_lie_apart && interpolate()) return;
+    if (may_lie_apart && interpolate(is_stable)) return;
     sort_by_digits();
   }
 
@@ -85,7 +86,8 @@ class RangeSort : RangeSortShape {
   static constexpr int kSlotBits = 14;
   static constexpr uint32_t kSlotMask = (1u << kSlotBits) - 1;
   static constexpr uint32_t kMaxBin = 32, kMaxMeanTies = 8;
-  static constexpr int kBinVectors = 3;  // of a thread; an odd number spreads the threads over the banks
+  static constexpr uint32_t kMinTiedBin = 8;  // keys that all differ seldom fill a bin so far
+  static constexpr int kBinVectors = 3;       // of a thread; an odd number spreads the threads over the banks
 
   __device__ Key key(uint32_t slot) const { return codec_.encode(elements_[slot]); }
 
@@ -131,8 +133,8 @@ class RangeSort : RangeSortShape {
     for (int i = 0; i < kBinVectors; ++i) own_bins()[i] = {};
   }
 
-  // Returns whether a bin is crowded, and ends with a barrier.
-  __device__ __forceinline__ bool scan_bins() const {
+  // Returns the bitwise or of the sizes of the thread's bins. A barrier must follow.
+  __device__ __forceinline__ uint32_t scan_bins() const {
     uint4 bins[kBinVectors];
     uint32_t sum = 0, all = 0;
 #pragma unroll
@@ -149,9 +151,11 @@ class RangeSort : RangeSortShape {
     for (int i = 0; i < kBinVectors; ++i) {
       own_bins()[i] = {next(bins[i].x), next(bins[i].y), next(bins[i].z), next(bins[i].w)};
     }
-    // The vote tells the compiler that whole warps take the branch.
-    return __any_sync(kAllLanes, __syncthreads_or(all >= kMaxBin << 16));
+    return all >> 16;
   }
+
+  // A barrier. The vote tells the compiler that whole warps take a branch on the result.
+  __device__ static bool any_in_block(bool holds) { return __any_sync(kAllLanes, __syncthreads_or(holds)); }
 
   // How the keys are spread: a key's bin is the upper half of its distance times `scale`, and its place
   // within the bin the lower half.
@@ -188,7 +192,7 @@ class RangeSort : RangeSortShape {
   }
 
   // A bin holds a word for each key: the key's place within the bin, as a fraction, above its slot.
-  __device__ __forceinline__ bool interpolate() {
+  __device__ __forceinline__ bool interpolate(bool is_stable) {
     const Spread spread = this->spread();
     // A place is first a rank of arrival above the offset of a counter. Then it is that counter, with the
     // rank in its free byte.
@@ -199,7 +203,9 @@ class RangeSort : RangeSortShape {
       places[item] = atomicAdd(&at_offset(offset), slot < n_ ? 1u << 16 : 0) + offset;
     });
     __syncthreads();
-    if (scan_bins()) return false;
+    const uint32_t sizes = scan_bins();
+    const bool has_ties = any_in_block(sizes >= kMinTiedBin);
+    if (has_ties && any_in_block(sizes >= kMaxBin)) return false;
     for_each_slot(n_, [&](int item, uint32_t slot) {
       places[item] = slot < n_ ? __byte_perm(at_offset(places[item] & 0xffff), places[item], 0x3610) : 0;
     });
@@ -209,6 +215,7 @@ class RangeSort : RangeSortShape {
       if (place >= 2 << 24) at_offset((place & 0xffff) + 4 * __byte_perm(place, 0, 0x4442)) = words[item];
     });
     __syncthreads();
+    if (has_ties && !is_stable && spread.is_exact && order_by_arrival(words, places)) return true;
     const auto write_order = [&](auto is_exact) {
       for_each_group(n_, [&](int item, uint32_t slot) {
         uint32_t ranks[kGroupItems];
@@ -222,6 +229,19 @@ class RangeSort : RangeSortShape {
     spread.is_exact ? write_order(std::true_type{}) : write_order(std::false_type{});
     __syncthreads();
     return true;
+  }
+
+  // If each bin holds copies of one key, they need no ranking. Returns whether that is so.
+  __device__ __forceinline__ bool order_by_arrival(const uint32_t* words, const uint32_t* places) const {
+    // NaNs share a key though their bits differ. So do zeros, around which no spread is exact.
+    if (codec_.is_shared(low_) || codec_.is_shared(low_ + range_)) return false;
+    uint32_t differences = 0;
+    for_each_slot(n_, [&](int item, uint32_t slot) {
+      const uint32_t place = places[item];
+      if (place >= 2 << 24) differences |= at_offset(place & 0xffff) ^ words[item];
+      if (place) order_[(place & 0xffff) / 4 + __byte_perm(place, 0, 0x4442)] = slot;
+    });
+    return !any_in_block(differences > kSlotMask);
   }
 
   // Ranks a group's words. Unless kIsExact, keys are looked up where their fractions are equal.

@@ -111,9 +111,11 @@ const void* scan(const Counts& counts, Stream stream) {
 
 }  // namespace
 
-Offsets scan_counts(const Counts& counts, Stream stream, const void* ready) {
+Offsets offsets_of(const Counts& counts, Stream stream) {
   const bool wide = counts.has_wide_offsets();
-  const void* data = ready ? ready : wide ? scan<uint64_t>(counts, stream) : scan<uint32_t>(counts, stream);
+  const void* data = counts.offsets ? counts.offsets
+                     : wide         ? scan<uint64_t>(counts, stream)
+                                    : scan<uint32_t>(counts, stream);
   return {static_cast<const uint32_t*>(data), counts.offset_stride(), wide};
 }
 

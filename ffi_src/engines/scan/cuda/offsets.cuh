@@ -29,8 +29,8 @@ struct Offsets {
   }
 };
 
-// The offsets lie in counts.scratch, unless the caller has them `ready`.
-Offsets scan_counts(const Counts& counts, Stream stream, const void* ready = nullptr);
+// The offsets that came with the counts, or else their scan in counts.scratch.
+Offsets offsets_of(const Counts& counts, Stream stream);
 
 // A 32-ary search by a whole warp for the last i in [low, high] with holds(i), which is true up to some i and
 // is true of `low`. It stops when the bounds are at most kSlack apart.

@@ -90,8 +90,9 @@ inline Partition partition(const SegmentSum& p) {
   const int64_t range_tiles = clamp(problem_bytes / kBytesPerRangeTile, 1, kMaxRangeTiles);
   const int range =
       std::bit_ceil<uint32_t>(is_one_wave ? std::min(capacity, kMaxOneWaveRange) : capacity * range_tiles);
-  const bool in_block = take_path("segment_sum.scan_in_block", !p.offsets && segments <= kMaxScannedInBlock &&
-                                                                   problem_bytes <= kMaxScannedInBlockBytes);
+  const bool in_block =
+      take_path("segment_sum.scan_in_block", !p.counts.offsets && segments <= kMaxScannedInBlock &&
+                                                 problem_bytes <= kMaxScannedInBlockBytes);
   const int window = in_block      ? segments
                      : is_one_wave ? std::max(3 * range / 2, int(kMinWindow))
                                    : clamp(capacity / kSlicesPerOffset, kMinWindow, kMaxWindow);

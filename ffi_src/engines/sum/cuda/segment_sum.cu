@@ -52,7 +52,7 @@ void run(const SegmentSum& p, Stream stream) {
   const bool are_tiny = !p.order && p.batch >= kMinTinyEntries && entry_bytes <= kMaxTinyEntryBytes;
   if (!are_tiny && try_tiles(p, stream)) return;
   take_path("segment_sum.sequential");
-  const Offsets offsets = scan_counts(p.counts, stream, p.offsets);
+  const Offsets offsets = offsets_of(p.counts, stream);
   with_float(p.type, [&]<class Float>(std::type_identity<Float>) {
     launch(sum_sequentially<Float>, {ceil_div(p.batch * segments * p.width, kThreads), kThreads}, stream, p,
            offsets, Divisor<uint64_t>(p.width), Divisor<uint64_t>(segments));

@@ -158,7 +158,7 @@ bool try_tiles(const SegmentSum& p, Stream stream) {
   Plan plan{parts, carve(scratch)};
   if (!parts.scans_in_block) {
     take_path("segment_sum.scan_first");
-    plan.offsets = scan_counts(p.counts, stream, p.offsets);
+    plan.offsets = offsets_of(p.counts, stream);
     const Grid grid{ceil_div(borders * kWarp, kThreads), kThreads};
     if (borders > 0) launch(search_borders, grid, stream, p, tiles, plan.offsets, plan.carries.borders);
   }

@@ -107,9 +107,9 @@ void decode_off_chip(const BeamDecode& p, Stream stream) {
   launch(count_tokens, WalkGrid::cover(trace.grid.size), stream, p, trace, paths);
   const int chunks = trace.grid.chunks.count;
   const Offsets hypotheses =
-      scan_counts({{paths.hypotheses}, rows, {}, beams, beams, scratch.hypothesis_scan}, stream);
+      offsets_of({{paths.hypotheses}, rows, {}, beams, beams, scratch.hypothesis_scan}, stream);
   const Counts tokens{{paths.kept}, rows * beams, {}, chunks, trellis.steps, scratch.kept_scan};
-  const Offsets kept = chunks > 1 ? scan_counts(tokens, stream) : Offsets{};
+  const Offsets kept = chunks > 1 ? offsets_of(tokens, stream) : Offsets{};
   launch(write_hypotheses, WalkGrid::cover(trace.grid.size), stream, p, trace, paths, hypotheses, kept);
 }
 

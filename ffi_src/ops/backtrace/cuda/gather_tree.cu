@@ -31,8 +31,8 @@ __global__ void __launch_bounds__(kWalkThreads)
   if (column >= columns) return;
 #pragma unroll 1
   for (int step = 0; step < steps - 1; ++step) {
-    prefetch_to_l2(ids + step * columns + column);
-    if (step > 0) prefetch_to_l2(parents + step * columns + column);
+    prefetch_l2(ids + step * columns + column);
+    if (step > 0) prefetch_l2(parents + step * columns + column);
   }
   unsigned slot = column - slot_zero;
 #pragma unroll 1

@@ -7,6 +7,7 @@
 
 #include "base/cuda/launch.cuh"
 #include "base/cuda/map_entry.cuh"
+#include "base/cuda/prefetch.cuh"
 #include "ops/backtrace/problem.h"
 
 namespace gatherops::beam {
@@ -48,10 +49,6 @@ __device__ __noinline__ inline int64_t read_present(const OptionalInts& ints, in
 }
 __device__ inline int64_t read_or(const OptionalInts& ints, int64_t i, int64_t absent) {
   return ints.values.data ? read_present(ints, i) : absent;
-}
-
-__device__ inline void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // An address within a step, which moves down through the steps.
@@ -108,7 +105,7 @@ struct StepView {
     const std::byte* address = top + (slot - begin * step_words) * bytes;
 #pragma unroll 1
     for (int i = begin; i < end; ++i, address -= step_words * bytes) {
-      prefetch_to_l2(address);
+      prefetch_l2(address);
     }
   }
 };

@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kThreads)
 bool try_scatter_by_sort(const ScatterSum& p, Stream stream) {
   Picks picks = p.picks;
   const int64_t rows = entries_of(picks.map, p.batch), count = rows * picks.count;
-  const Counts counts{{}, rows, picks.map, picks.limit, picks.count};
+  Counts counts{{}, rows, picks.map, picks.limit, picks.count};
   const auto carve = [&](Workspace& w) {
     const std::tuple arrays{w.take<std::byte>(count * picks.ids.bytes), w.take<int32_t>(count),
                             w.take<uint32_t>(rows * counts.offset_stride())};
@@ -68,11 +68,14 @@ bool try_scatter_by_sort(const ScatterSum& p, Stream stream) {
   if (!take_path("scatter_sum.sort", suits && scratch.fits(carve))) return false;
   const auto [sorted, order, offsets] = carve(scratch);
   const KeyType type{picks.ids.bytes, picks.ids.is_signed && !picks.fill, 0};
-  run(Sort{rows, picks.count, 1, type, false, picks.ids.data, sorted, order, scratch}, stream);
+  run(Sort{rows, picks.count, 1, type, false, picks.ids.data, sorted, order, scratch,
+           /*has_few_digits=*/true},
+      stream);
   picks.ids.data = sorted;
   launch(search_offsets, {ceil_div(rows * counts.offset_stride(), kThreads), kThreads}, stream, picks, rows,
          Divisor<uint64_t>(counts.offset_stride()), offsets);
-  run(SegmentSum{p.batch, counts, p.type, p.width, p.updates, p.out, p.partials, order, offsets}, stream);
+  counts.offsets = offsets;
+  run(SegmentSum{p.batch, counts, p.type, p.width, p.updates, p.out, p.partials, order}, stream);
   return true;
 }
 

@@ -81,9 +81,8 @@ void group_by_keys(const GroupBy& p, Stream stream) {
     launch(write_keys<Id, Key>, {ceil_div(count, kBlockItems), kThreads}, stream, GroupReader<Id>(p), count,
            keys);
   });
-  // No key is negative. As int32 they take radix passes, which skip their unused digits.
-  const KeyType type{sizeof(Key), /*is_signed=*/sizeof(Key) == sizeof(int32_t), 0};
-  run(Sort{p.rows, p.n, 1, type, false, keys, sorted, p.order, scratch}, stream);
+  const KeyType type{sizeof(Key), /*is_signed=*/false, 0};
+  run(Sort{p.rows, p.n, 1, type, false, keys, sorted, p.order, scratch, /*has_few_digits=*/true}, stream);
   check(cudaMemsetAsync(p.sizes, 0, p.rows * p.groups * sizeof(int32_t), stream));
   launch(measure_runs<Key>, {ceil_div(count, kThreads), kThreads}, stream, p, sorted, Divisor<uint64_t>(p.n));
   write_inverse(p, stream);

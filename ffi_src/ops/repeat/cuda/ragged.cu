@@ -37,7 +37,7 @@ Scan prepare_scan(const RaggedRepeat& p, Stream stream) {
     return {{}, static_cast<uint32_t>(most_totals * counts.total), (n + 1) * int64_t{sizeof(uint32_t)}};
   }
   take_path("ragged.scan_first");
-  return {scan_counts(counts, stream)};
+  return {offsets_of(counts, stream)};
 }
 
 template <class Index>

@@ -4,6 +4,7 @@
 // sum depends on how the tiles are shared out, or on the order of atomics.
 #pragma once
 
+#include "base/cuda/prefetch.cuh"
 #include "engines/logits/cuda/row.cuh"
 #include "ops/sample/cuda/layout.h"
 #include "ops/sample/cuda/team.cuh"
@@ -108,7 +109,7 @@ struct Row {
   // Starts a tile on its way into L2.
   __device__ void prefetch(uint32_t tile) const {
     const uint32_t position = tile * kTile + lane_index() * kChunk;
-    if (position < logits.n) asm volatile("prefetch.global.L2 [%0];" ::"l"(logits.data + position));
+    if (position < logits.n) prefetch_l2(logits.data + position);
   }
 
   // A bit for each of the logits that is.

@@ -1,6 +1,7 @@
 // Scoring by the online softmax, which reads each logit once and counts on its way those that rank before
 // the token. Where rows are short or many, a warp takes a whole row. Otherwise a warp takes a chunk and
 // leaves 16 bytes in scratch, and a second kernel adds those up. Both ways give the same bits.
+#include "base/cuda/prefetch.cuh"
 #include "base/paths.h"
 #include "engines/logits/cuda/softmax.cuh"
 #include "ops/score/problem.h"
@@ -108,7 +109,7 @@ struct Lookahead {
 
   __device__ void prefetch_after(const void* chunk) const {
     const std::byte* line = static_cast<const std::byte*>(chunk) + bytes + lane_index() * kLineBytes;
-    if (line < end) asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+    if (line < end) prefetch_l2(line);
   }
 };
 

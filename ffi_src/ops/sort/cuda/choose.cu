@@ -34,11 +34,6 @@ bool prefers_blocks(const Sort& p, int processors) {
   return p.inner == 1 && 3 * p.rows() >= 2 * round_up(p.rows(), processors);
 }
 
-// An int32 that carries an index is mostly an id or a label. Radix passes skip its unused digits.
-bool are_labels(const Sort& p) {
-  return p.indices && p.type.bytes == 4 && p.type.is_signed && !p.type.infinity;
-}
-
 void copy_single_elements(const Sort& p, Stream stream) {
   if (p.values)
     check(cudaMemcpyAsync(p.values, p.x, p.rows() * p.type.bytes, cudaMemcpyDeviceToDevice, stream));
@@ -128,7 +123,7 @@ void run(const Sort& p, Stream stream) {
   if (const Launcher in_blocks = prefers_blocks(p, processors) ? choose_block_sort(p) : nullptr) {
     return in_blocks(p, stream);
   }
-  if (!are_labels(p) && try_sample_sort(p, stream)) return;
+  if (!p.has_few_digits && try_sample_sort(p, stream)) return;
   const auto clusters = has_scratch(p) || p.inner == 1 ? plan_clusters(p, processors) : std::nullopt;
   if (take_path("sort.cluster", clusters.has_value())) {
     // Of that plan's arrays, clusters use only the spare copy, and only to interleave.

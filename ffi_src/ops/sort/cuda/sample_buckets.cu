@@ -2,8 +2,9 @@
 // shared memory, and writes it to the results. Scratch is read once. Neighbouring blocks take neighbouring
 // runs, so the cache serves the sectors that short runs share.
 //
-// By rare chance a bucket exceeds its block. It then goes to the results in parts, and is sorted there
+// By rare chance a bucket exceeds its block. It then goes to the results in pieces, and is sorted there
 // (WindowWalk).
+#include "base/cuda/prefetch.cuh"
 #include "base/divisor.h"
 #include "engines/rank/cuda/range_sort.cuh"
 #include "ops/sort/cuda/sample_sort.h"
@@ -13,6 +14,7 @@ namespace {
 
 using Shape = RangeSortShape;
 static_assert(Shape::kItems == SamplePlan::kItems);
+constexpr int kCacheDivisor = 5;  // what is prefetched takes at most this fraction of the L2 cache
 
 // Offsets in shared memory, which starts with the bucket's elements.
 struct Layout {
@@ -25,14 +27,40 @@ struct Layout {
         bytes(order + Shape::order_bytes(plan.bucket_threads)) {}
 };
 
-// How the threads share the runs of a bucket, one in each tile.
-struct Runs {
-  uint32_t tiles, share, warps;
+// A bucket's runs are scattered over its part. Where parts are small beside the L2 cache, each block
+// prefetches a contiguous share of the next part, and the gathers find their sectors there. Bare 4-byte keys
+// gain nothing.
+struct Lookahead {
+  struct Shares {
+    int64_t first = 0, end = 0;  // none by default
+    int size = 0;
 
-  explicit Runs(const SamplePlan& plan)
-      : tiles(plan.tiles()),
-        share(ceil_div(tiles, plan.bucket_threads)),
-        warps(ceil_div(tiles, share * kWarp)) {}
+    template <class Word>
+    __device__ __forceinline__ void prefetch(const Word* array) const {
+      const int64_t own = first + int64_t{blockIdx.x} * size;
+      if (own < end) prefetch_l2(array + own, min(end - own, int64_t{size}));
+    }
+  } elements, run_starts;
+
+  explicit Lookahead(const SamplePlan& plan) {
+    const int64_t blocks = plan.parts * plan.buckets, blocks_ahead = plan.buckets + multiprocessors() / 2;
+    const auto shares_of = [&](int64_t all) {
+      const int size = ceil_div(all, blocks);
+      return Shares{blocks_ahead * size, all, size};
+    };
+    const int bytes = plan.key_bytes + plan.with_indices * sizeof(int32_t);
+    const Shares shares = shares_of(plan.parts * plan.n);
+    if (shares.first * bytes > device_attribute(cudaDevAttrL2CacheSize) / kCacheDivisor) return;
+    elements = shares;
+    run_starts = shares_of(plan.all_tiles() * (plan.buckets + 1));
+  }
+
+  template <class Key, bool kIndexed>
+  __device__ __forceinline__ void prefetch(const SampleArrays& arrays) const {
+    elements.prefetch(static_cast<const Key*>(arrays.elements));
+    if (kIndexed) elements.prefetch(arrays.indices);
+    run_starts.prefetch(arrays.run_starts);
+  }
 };
 
 // A bucket's place in its sorted row.
@@ -133,13 +161,23 @@ struct Window {
   Key* elements;
   int32_t* indices;
 
+  template <bool kIsSplit>
   __device__ __forceinline__ void gather(const RunTable& table, const uint32_t* shifts, uint32_t count,
-                                         const Key* scratch, const int16_t* all_moves, int64_t offset) const {
+                                         const SampleArrays& arrays, int64_t offset) const {
+    const Key* const scratch = opaque(static_cast<const Key*>(arrays.elements) + offset);
     Key loaded[Shape::kItems] = {};
     int32_t moved[Shape::kItems] = {};
     const auto place_of = [&](uint32_t slot, uint32_t run) { return min(slot, count - 1) + shifts[run]; };
-    if (indices) {
-      const int16_t* const moves = opaque(all_moves + offset);
+    if (kIsSplit && indices) {
+      const int32_t* const positions = opaque(arrays.indices + offset);
+      table.for_each_slot(shape, count, [&](int item, uint32_t slot, uint32_t run) {
+        const uint32_t from = place_of(slot, run);
+        loaded[item] = __ldg(scratch + from);
+        moved[item] = __ldg(positions + from);
+      });
+      shape.for_each_slot(count, [&](int item, uint32_t slot) { indices[slot] = moved[item]; });
+    } else if (indices) {
+      const int16_t* const moves = opaque(arrays.moves + offset);
       table.for_each_slot(shape, count, [&](int item, uint32_t slot, uint32_t run) {
         const uint32_t from = indices[slot] = place_of(slot, run);
         loaded[item] = __ldg(scratch + from);
@@ -189,18 +227,15 @@ struct Window {
   }
 };
 
-template <class Key>
+template <class Key, bool kIsSplit>
 __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
     sort_buckets(Sort p, KeyCodec<Key> codec, SamplePlan plan, SampleArrays arrays, Runs runs,
-                 Divisor<uint32_t> buckets, Layout layout) {
+                 Divisor<uint32_t> buckets, Layout layout, Lookahead ahead) {
   extern __shared__ __align__(16) std::byte shared[];
   __shared__ RunTable table;
   uint16_t* const order = reinterpret_cast<uint16_t*>(shared + layout.order);
   uint32_t* const shifts = reinterpret_cast<uint32_t*>(order);
 
-  const uint32_t row = buckets.quotient(blockIdx.x), bucket = blockIdx.x - row * buckets.value();
-  const int64_t offset = row * p.n;
-  const uint16_t* const starts = arrays.run_starts + int64_t{row} * runs.tiles * (plan.buckets + 1) + bucket;
   Extent extent;
 #pragma unroll 1
   for (WindowWalk walk(plan.capacity());;) {
@@ -208,18 +243,26 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
     const Window<Key> window{
         shape, reinterpret_cast<Key*>(shared),
         plan.with_indices ? reinterpret_cast<int32_t*>(shared + layout.indices) : nullptr};
-    if (walk.is_gathering()) extent = table.build(shape, starts, plan, runs, walk.first(), shifts);
+    const uint32_t id = buckets.quotient(blockIdx.x), bucket = blockIdx.x - id * buckets.value();
+    const Part part = kIsSplit ? arrays.parts[id] : Part{id * p.n, uint32_t(p.n), id * runs.tiles, runs, id};
+    const uint16_t* const starts = arrays.run_starts + int64_t{part.first_tile} * (plan.buckets + 1) + bucket;
+    if (walk.is_gathering()) extent = table.build(shape, starts, plan, part.runs, walk.first(), shifts);
     const uint32_t count = min(extent.size - walk.first(), plan.capacity());
-    const int64_t first = offset + (extent.start + walk.first());
+    const int64_t first = part.offset + (extent.start + walk.first());
     Key* const values = p.values ? static_cast<Key*>(p.values) + first : nullptr;
     int32_t* const indices = p.indices ? p.indices + first : nullptr;
     if (walk.is_gathering()) {
-      window.gather(table, shifts, count, opaque(static_cast<const Key*>(arrays.elements) + offset),
-                    arrays.moves, offset);
+      window.template gather<kIsSplit>(table, shifts, count, arrays, part.offset);
     } else {
-      window.reload(count, static_cast<const Key*>(p.x) + offset, values, indices);
+      window.reload(count, static_cast<const Key*>(p.x) + part.row * p.n, values, indices);
     }
-    RangeSort<Key>(shape, window.elements, count, codec, shared + layout.work, order).run();
+    if (kIsSplit && plan.with_indices) {
+      ahead.prefetch<Key, true>(arrays);
+    } else if (kIsSplit && sizeof(Key) == 8) {
+      ahead.prefetch<Key, false>(arrays);
+    }
+    RangeSort<Key>(shape, window.elements, count, codec, shared + layout.work, order)
+        .run(/*is_stable=*/plan.with_indices);
     window.write(count, order, values, indices);
     if (!walk.advance(extent.size)) return;
     __syncthreads();
@@ -233,9 +276,10 @@ int bucket_shared_bytes(const SamplePlan& plan) { return Layout(plan).bytes; }
 void sort_each_bucket(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Stream stream) {
   const Layout layout(plan);
   with_wide_word(p.type.bytes, [&]<class Key>(Key) {
-    launch(sort_buckets<Key>, {plan.rows * plan.buckets, plan.bucket_threads, layout.bytes}, stream, p,
-           KeyCodec<Key>(p.type, p.descending), plan, arrays, Runs(plan), Divisor<uint32_t>(plan.buckets),
-           layout);
+    launch(plan.is_split ? sort_buckets<Key, true> : sort_buckets<Key, false>,
+           {plan.parts * plan.buckets, plan.bucket_threads, layout.bytes}, stream, p,
+           KeyCodec<Key>(p.type, p.descending), plan, arrays, Runs(plan.most_tiles(), plan.bucket_threads),
+           Divisor<uint32_t>(plan.buckets), layout, Lookahead(plan));
   });
 }
 

@@ -14,7 +14,7 @@ struct Sampling {
   uint32_t longer;  // the first strata, which have one element more
   uint32_t seed;
 
-  Sampling(int64_t n, int64_t count, uint32_t seed)
+  GATHEROPS_HD Sampling(uint32_t n, uint32_t count, uint32_t seed)
       : count(count), stride(n / count), longer(n % count), seed(seed) {}
 
   GATHEROPS_HD uint32_t position(uint32_t sample) const {
@@ -56,15 +56,47 @@ class WindowWalk {
   uint32_t top_ = 0;  // where the window began that is sinking
 };
 
+// How the threads of a block share the runs of a bucket, one in each tile.
+struct Runs {
+  uint32_t tiles, share, warps;
+
+  GATHEROPS_HD Runs(uint32_t tiles, uint32_t threads)
+      : tiles(tiles),
+        share((tiles + threads - 1) / threads),
+        warps((tiles + 32 * share - 1) / (32 * share)) {}
+};
+
+// A stretch of the arrays that has buckets of its own: a row, or a part of a row.
+struct alignas(16) Part {
+  int64_t offset;
+  uint32_t n;
+  uint32_t first_tile;
+  Runs runs;
+  uint32_t row;
+};
+
+struct alignas(16) Tile {
+  int64_t offset;
+  uint32_t part;
+  uint32_t start;   // in its part
+  uint32_t filled;  // zero for a gap between two parts' tiles
+};
+
 struct SampleArrays {
-  // The tiles of each row, each ordered by bucket: [rows, n].
+  // The tiles, each ordered by bucket.
   void* elements;
-  int16_t* moves;        // from an element's place to its position in the input; null without indices
-  uint16_t* run_starts;  // [rows, tiles, buckets + 1]
-  // The first element of each bucket but the first: [rows, buckets - 1].
+  int16_t* moves;        // from an element's place to its position in the input; null if not wanted
+  uint16_t* run_starts;  // [tiles, buckets + 1]
+  // The first element of each bucket but the first: [parts, buckets - 1].
   void* splitter_keys;
   uint32_t* splitter_positions;
-  Workspace for_samples;  // the memory of the tiles, before they are written
+  Workspace for_samples;  // memory that is free until the tiles are written
+
+  // These are null unless the rows are split into parts. Then `indices`, if wanted, take the place of
+  // `moves`.
+  Part* parts;
+  Tile* tiles;
+  int32_t* indices;
 };
 
 struct SamplePlan {
@@ -73,35 +105,58 @@ struct SamplePlan {
   static constexpr int kRunsPerThread = 4;        // a bucket has a run in each tile
   static constexpr int kMaxRankedSamples = 4096;  // of a row
 
-  int64_t rows, n;
+  int64_t parts, n;  // without a split, the rows and their length; with one, n is the mean
   int key_bytes;
   bool with_indices;
   int tile_threads, bucket_threads;
-  int buckets;       // in a row
+  int buckets;       // in a part
   int oversampling;  // samples for each bucket
+  bool is_split = false;
 
   GATHEROPS_HD int tile_size() const { return tile_threads * kItems; }
   GATHEROPS_HD int capacity() const { return bucket_threads * kItems; }
   // Of the buckets' numbers in a tile, whose padding has one too.
   GATHEROPS_HD int bucket_digits() const { return buckets < 256 ? 1 : 2; }
-  int tiles() const { return ceil_div(n, tile_size()); }
+  GATHEROPS_HD int samples() const { return buckets * oversampling; }  // of a part
   int tree_depth() const { return std::bit_width(unsigned(buckets - 1)); }
-  Sampling sampling(uint32_t seed = 0) const { return {n, int64_t{buckets} * oversampling, seed}; }
+
+  // The lengths that a part may have.
+  GATHEROPS_HD int64_t least_n() const { return is_split ? n / 2 : n; }
+  GATHEROPS_HD int64_t most_n() const { return is_split ? 2 * n : n; }
+  GATHEROPS_HD int most_tiles() const { return ceil_div(most_n(), tile_size()); }  // of a part
+  int most_splitters_in_tile() const { return tile_size() / (least_n() / samples()) + 2; }
+
+  // After a split, the number of a part's first tile. It leaves room for all tiles of the parts before it.
+  GATHEROPS_HD int64_t first_tile(int64_t part, int64_t offset) const { return offset / tile_size() + part; }
+  GATHEROPS_HD int64_t all_tiles() const {
+    return is_split ? first_tile(parts, parts * n) : parts * most_tiles();
+  }
 
   // Whether the samples are ranked by enumeration, within so many comparisons on each multiprocessor.
   bool ranks_samples(int processors, int64_t comparisons = 1 << 19) const {
-    const int64_t samples = int64_t{buckets} * oversampling;
-    return samples <= kMaxRankedSamples && rows * samples * samples <= processors * comparisons;
+    return samples() <= kMaxRankedSamples && parts * samples() * samples() <= processors * comparisons;
+  }
+
+  // Takes the splitters, and leaves what follows them for the samples.
+  SampleArrays carve_splitters(Workspace& scratch) const {
+    SampleArrays arrays{};
+    arrays.splitter_keys = scratch.take<std::byte>(parts * (buckets - 1) * key_bytes);
+    arrays.splitter_positions = scratch.take<uint32_t>(parts * (buckets - 1));
+    arrays.for_samples = scratch;
+    return arrays;
   }
 
   SampleArrays carve(Workspace& scratch) const {
-    SampleArrays arrays{};
-    arrays.splitter_keys = scratch.take<std::byte>(rows * (buckets - 1) * key_bytes);
-    arrays.splitter_positions = scratch.take<uint32_t>(rows * (buckets - 1));
-    arrays.for_samples = scratch;
-    arrays.elements = scratch.take<std::byte>(rows * n * key_bytes);
-    if (with_indices) arrays.moves = scratch.take<int16_t>(rows * n);
-    arrays.run_starts = scratch.take<uint16_t>(rows * tiles() * (buckets + 1));
+    SampleArrays arrays = carve_splitters(scratch);
+    arrays.elements = scratch.take<std::byte>(parts * n * key_bytes);
+    arrays.run_starts = scratch.take<uint16_t>(all_tiles() * (buckets + 1));
+    if (is_split) {
+      arrays.parts = scratch.take<Part>(parts);
+      arrays.tiles = scratch.take<Tile>(all_tiles());
+      if (with_indices) arrays.indices = scratch.take<int32_t>(parts * n);
+    } else if (with_indices) {
+      arrays.moves = scratch.take<int16_t>(parts * n);
+    }
     return arrays;
   }
 };

@@ -1,11 +1,12 @@
 // Sample sort: splitters from a sample divide each row into buckets that fit a block, which sorts them on
-// chip. So the data is read twice and written twice, whatever the width of the keys.
+// chip. So the data is read twice and written twice, whatever the width of the keys. Rows of more than about
+// ten million keys are first split into parts.
 //
-// It is chosen for keys of 4 or 8 bytes, in contiguous rows that several blocks share, up to tens of
-// millions.
+// It is chosen for keys of 4 or 8 bytes, in contiguous rows that several blocks share.
 #include "ops/sort/cuda/sample_sort.h"
 
 #include <cmath>
+#include <memory>
 #include <utility>
 
 #include "base/cuda/launch.cuh"
@@ -17,14 +18,12 @@ namespace {
 
 constexpr int kStaticSharedBytes = 5 << 10;  // at least what the kernels declare and the driver reserves
 constexpr int kMaxClusterRow = 16384;        // of 4-byte keys, up to which a cluster is as quick
-constexpr int kMinTileThreads = 128, kSmallBucketThreads = 256;
+constexpr int kMinTileThreads = 128, kMidTileThreads = 256, kMaxTileThreads = 512;
+constexpr int kSmallBucketThreads = 256;
 // A tile has a run for each bucket, so more buckets mean shorter runs. From the first of these numbers on,
-// the runs share sectors and need some L1. From the second, larger buckets pay, and from the third the
-// largest tiles.
-constexpr int kBucketsForCache = 128, kBucketsForWhole = 1200, kBucketsForLargeTiles = 1920;
-// Beyond the first, the splitters leave too little shared memory for a tile of 8-byte keys. Beyond the
-// second, radix passes are nearly as quick for 4-byte keys with indices.
-constexpr int kMaxBuckets = 4096, kMaxBucketsOfPairs = 2400;
+// the runs share sectors and need some L1. From the second, larger buckets pay. Beyond the third, a row is
+// first split into parts.
+constexpr int kBucketsForCache = 128, kBucketsForWhole = 1200, kMaxBuckets = 1400;
 
 // More samples make the buckets more even, so that they can be fuller. At each of these fills, fewer than one
 // bucket in 10,000 overflows. Larger problems repay more samples.
@@ -35,28 +34,28 @@ struct Evenness {
 };
 constexpr Evenness kEvenness[] = {{8, 0.3, 1536}, {16, 0.42, 6144}, {32, 0.54, 32768}, {64, 0.64, INT64_MAX}};
 
-SamplePlan plan_with(const Sort& p, int bucket_threads, const Evenness& evenness) {
-  SamplePlan plan{p.rows(),       p.n, p.type.bytes,         p.indices != nullptr, 0,
-                  bucket_threads, 0,   evenness.oversampling};
-  plan.buckets = std::ceil(p.n / (evenness.fill * plan.capacity()));
+SamplePlan plan_with(SamplePlan plan, int bucket_threads, const Evenness& evenness) {
+  plan.bucket_threads = bucket_threads;
+  plan.oversampling = evenness.oversampling;
+  plan.buckets = std::ceil(plan.n / (evenness.fill * plan.capacity()));
   return plan;
 }
 
 // The most threads with which so many blocks fit this much shared memory.
-int bucket_threads_for(const Sort& p, int blocks, int bytes) {
-  const int warp_bytes = bucket_shared_bytes(
-      {.key_bytes = p.type.bytes, .with_indices = p.indices != nullptr, .bucket_threads = kWarp});
+int bucket_threads_for(SamplePlan plan, int blocks, int bytes) {
+  plan.bucket_threads = kWarp;
+  const int warp_bytes = bucket_shared_bytes(plan);
   return std::min((bytes / blocks - kStaticSharedBytes) / warp_bytes * kWarp,
                   SamplePlan::kMaxThreads / blocks);
 }
 
 // Small buckets are sorted soonest, but take more samples. So a small problem gets the smallest whose samples
 // are quick to rank. Otherwise two blocks share a multiprocessor, and hide each other's barriers.
-SamplePlan plan_buckets(const Sort& p) {
+SamplePlan plan_buckets(const SamplePlan& p) {
   const int processors = multiprocessors(), room = max_shared_bytes();
   const int half = bucket_threads_for(p, 2, room), whole = bucket_threads_for(p, 1, room);
   int level = 0;
-  while (p.rows() * p.n / processors > kEvenness[level].max_keys) ++level;
+  while (p.parts * p.n / processors > kEvenness[level].max_keys) ++level;
   if (kEvenness[level].max_keys < INT64_MAX) {
     const std::pair<int, int> choices[] = {{std::min(kSmallBucketThreads, half), level},
                                            {half, level},
@@ -71,22 +70,60 @@ SamplePlan plan_buckets(const Sort& p) {
   if (plan.buckets < kBucketsForCache) return plan;
   const SamplePlan small = plan_with(p, bucket_threads_for(p, 2, room - room / 8), kEvenness[level]);
   const SamplePlan large = plan_with(p, bucket_threads_for(p, 1, room - room / 8), kEvenness[level]);
-  const bool spares_a_pass = p.indices && large.bucket_digits() < small.bucket_digits();
+  const bool spares_a_pass = p.with_indices && large.bucket_digits() < small.bucket_digits();
   return spares_a_pass || plan.buckets >= kBucketsForWhole ? large : small;
 }
 
-// Tiles grow with the number of buckets, to keep the runs long.
-SamplePlan plan_for(const Sort& p) {
-  SamplePlan plan = plan_buckets(p);
+// Tiles grow with the number of buckets, to keep the runs long. Large ones leave room for a second block.
+SamplePlan plan_for(const Sort& p, int parts) {
+  SamplePlan plan = plan_buckets({.parts = p.rows() * parts,
+                                  .n = ceil_div(p.n, parts),
+                                  .key_bytes = p.type.bytes,
+                                  .with_indices = p.indices != nullptr,
+                                  .is_split = parts > 1});
   if (!take_path("sort.sample_roomy")) plan.buckets = std::max(plan.buckets / 2, 2);  // for tests of overflow
-  const int most =
-      plan.buckets >= kBucketsForLargeTiles ? SamplePlan::kMaxThreads : SamplePlan::kMaxThreads / 2;
-  plan.tile_threads = clamp(std::bit_ceil<uint32_t>(plan.buckets), kMinTileThreads, most);
-  while (plan.tile_threads > kMinTileThreads &&
-         tile_shared_bytes(plan) + kStaticSharedBytes > max_shared_bytes()) {
-    plan.tile_threads -= kWarp;
+  const int fewest = plan.is_split ? kMidTileThreads : kMinTileThreads;
+  plan.tile_threads = clamp(std::bit_ceil<uint32_t>(plan.buckets), fewest, kMaxTileThreads);
+  const auto room = [&] { return max_shared_bytes() / (plan.tile_threads > kMidTileThreads ? 2 : 1); };
+  while (plan.tile_threads > kMinTileThreads && tile_shared_bytes(plan) + kStaticSharedBytes > room()) {
+    plan.tile_threads -= 2 * kWarp;
   }
   return plan;
+}
+
+// Each doubling of the parts adds a level to their search tree and halves their runs, so they are few.
+int parts_for(int64_t n) {
+  constexpr int64_t kUsualParts = 64, kMinPart = 1 << 16, kMaxPart = 3 << 19;
+  const int64_t wanted = std::max<int64_t>(std::bit_ceil<uint64_t>(ceil_div(n, kMaxPart)), kUsualParts);
+  return clamp(std::min(wanted, n / kMinPart), 2, kMaxParts);
+}
+
+bool fits(const Sort& p, const SamplePlan& plan) {
+  return plan.buckets > 1 && plan.buckets <= kMaxBuckets &&
+         plan.most_tiles() <= SamplePlan::kRunsPerThread * plan.bucket_threads &&
+         std::max(tile_shared_bytes(plan), bucket_shared_bytes(plan)) + kStaticSharedBytes <=
+             max_shared_bytes() &&
+         p.scratch.fits([&](Workspace& w) { plan.carve(w); });
+}
+
+// One of the results, as scratch until the last step writes it.
+Workspace unwritten_result(const Sort& p) {
+  void* data = p.indices ? p.indices : p.values;
+  size_t bytes = p.rows() * p.n * sizeof(int32_t);
+  std::align(Workspace::kAlignment, 1, data, bytes);
+  return {data, int64_t(bytes)};
+}
+
+void sort_with(const Sort& p, const SamplePlan& plan, Stream stream) {
+  Workspace scratch = p.scratch;
+  SampleArrays arrays = plan.carve(scratch);
+  if (plan.is_split) {
+    arrays.for_samples = unwritten_result(p);
+    split_into_parts(p, plan, arrays, stream);
+  }
+  find_splitters(p, plan, arrays, stream);
+  partition_into_buckets(p, plan, arrays, stream);
+  sort_each_bucket(p, plan, arrays, stream);
 }
 
 }  // namespace
@@ -95,19 +132,14 @@ bool try_sample_sort(const Sort& p, Stream stream) {
   const bool has_wide_keys = p.type.bytes == 8;
   if (p.inner > 1 || p.type.bytes < 4 || p.n <= (has_wide_keys ? kMaxRowWithoutScratch : kMaxClusterRow))
     return false;
-  const SamplePlan plan = plan_for(p);
-  const bool fits = plan.buckets > 1 &&
-                    plan.buckets <= (p.indices && !has_wide_keys ? kMaxBucketsOfPairs : kMaxBuckets) &&
-                    plan.tiles() <= SamplePlan::kRunsPerThread * plan.bucket_threads &&
-                    std::max(tile_shared_bytes(plan), bucket_shared_bytes(plan)) + kStaticSharedBytes <=
-                        max_shared_bytes() &&
-                    p.scratch.fits([&](Workspace& w) { plan.carve(w); });
-  if (!take_path("sort.sample", fits)) return false;
-  Workspace scratch = p.scratch;
-  const SampleArrays arrays = plan.carve(scratch);
-  find_splitters(p, plan, arrays, stream);
-  partition_into_buckets(p, plan, arrays, stream);
-  sort_each_bucket(p, plan, arrays, stream);
+  SamplePlan plan = plan_for(p, 1);
+  if (!take_path("sort.sample", fits(p, plan))) {
+    // A split gains too little over four radix passes to pay for int32, which often needs fewer.
+    if (!has_wide_keys && p.type.is_signed && !p.type.infinity) return false;
+    plan = plan_for(p, parts_for(p.n));
+    if (!take_path("sort.sample_parts", fits(p, plan))) return false;
+  }
+  sort_with(p, plan, stream);
   return true;
 }
 

@@ -1,6 +1,6 @@
-// The first step of a sample sort (Frazer and McKellar, 1970): order a sample of each row, and keep evenly
-// spaced ones as splitters. Elements compare by key and then by position. So no two are equal, and the sizes
-// of the buckets follow one distribution, whatever the data.
+// The first step of a sample sort (Frazer and McKellar, 1970): order a sample of each row or part, and keep
+// evenly spaced ones as splitters. Elements compare by key and then by position. So no two are equal, and the
+// sizes of the buckets follow one distribution, whatever the data.
 //
 // A few samples are ranked by enumeration, in one launch. More are gathered and sorted like any rows.
 #include <random>
@@ -22,29 +22,37 @@ constexpr int kMaxRankedSamples = SamplePlan::kMaxRankedSamples;
 template <class Key>
 struct Splitters {
   const Key* x;
-  int64_t n;
+  const Part* parts;  // null if they are the rows
+  int64_t n;          // of a row
   KeyCodec<Key> codec;
-  Sampling sampling;
-  uint32_t oversampling, count;  // of splitters in a row
+  Sampling of_row;
+  uint32_t oversampling, count;  // of splitters in a part
   Key* keys;
   uint32_t* positions;
 
-  __device__ void write(int64_t row, uint32_t splitter, Key key, uint32_t sample) const {
-    keys[row * count + splitter] = key;
-    positions[row * count + splitter] = sampling.position(sample);
+  __device__ const Key* elements(uint32_t part) const { return x + (parts ? parts[part].offset : part * n); }
+  __device__ Sampling sampling(uint32_t part) const {
+    return parts ? Sampling(parts[part].n, of_row.count, of_row.seed) : of_row;
+  }
+
+  __device__ void write(int64_t part, uint32_t splitter, Key key, uint32_t position) const {
+    keys[part * count + splitter] = key;
+    positions[part * count + splitter] = position;
   }
 };
 
-// Each block loads all samples of its row. A warp counts those that come before kRankedPerWarp of them.
+// Each block loads all samples of its part. A warp counts those that come before kRankedPerWarp of them.
 template <class Key>
-__global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, uint32_t blocks_per_row) {
+__global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, uint32_t blocks_per_part) {
   __shared__ Key keys[kMaxRankedSamples];
-  const uint32_t row = blockIdx.x / blocks_per_row, samples = s.sampling.count, lane = threadIdx.x % kWarp;
+  const uint32_t part = blockIdx.x / blocks_per_part, samples = s.of_row.count, lane = threadIdx.x % kWarp;
+  const Key* const x = s.elements(part);
+  const Sampling sampling = s.sampling(part);
   Key loaded[kMaxRankedSamples / kRankThreads];
 #pragma unroll
   for (int i = 0; i < kMaxRankedSamples / kRankThreads; ++i) {
     const uint32_t sample = i * kRankThreads + threadIdx.x;
-    loaded[i] = sample < samples ? s.x[row * s.n + s.sampling.position(sample)] : 0;
+    loaded[i] = sample < samples ? x[sampling.position(sample)] : 0;
   }
 #pragma unroll
   for (int i = 0; i < kMaxRankedSamples / kRankThreads; ++i) {
@@ -54,8 +62,8 @@ __global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, u
   __syncthreads();
 
   // Neighbouring warps go to different blocks, which then have equal shares.
-  const uint32_t warp = threadIdx.x / kWarp * blocks_per_row + blockIdx.x % blocks_per_row;
-  const uint32_t step = blocks_per_row * (kRankThreads / kWarp) * kRankedPerWarp;
+  const uint32_t warp = threadIdx.x / kWarp * blocks_per_part + blockIdx.x % blocks_per_part;
+  const uint32_t step = blocks_per_part * (kRankThreads / kWarp) * kRankedPerWarp;
   for (uint32_t first = warp * kRankedPerWarp; first < samples; first += step) {
     Key mine[kRankedPerWarp];
     uint32_t ranks[kRankedPerWarp], not_before[kRankedPerWarp];
@@ -83,7 +91,7 @@ __global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, u
       if (lane == i && first + i < samples) rank = sum;
     }
     if (rank > 0 && rank % s.oversampling == 0) {
-      s.write(row, rank / s.oversampling - 1, keys[first + lane], first + lane);
+      s.write(part, rank / s.oversampling - 1, keys[first + lane], sampling.position(first + lane));
     }
   }
 }
@@ -91,46 +99,46 @@ __global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, u
 template <class Key>
 __global__ void gather_samples(Splitters<Key> s, uint32_t total, Key* samples) {
   const uint32_t i = blockIdx.x * kThreads + threadIdx.x;
-  if (i < total) samples[i] = s.x[i / s.sampling.count * s.n + s.sampling.position(i % s.sampling.count)];
+  const uint32_t part = i / s.of_row.count;
+  if (i < total) samples[i] = s.elements(part)[s.sampling(part).position(i % s.of_row.count)];
 }
 
 template <class Key>
 __global__ void pick_splitters(Splitters<Key> s, uint32_t total, const Key* sorted, const int32_t* order) {
   const uint32_t i = blockIdx.x * kThreads + threadIdx.x;
   if (i >= total) return;
-  const uint32_t row = i / s.count, splitter = i % s.count;
-  const uint32_t from = row * s.sampling.count + (splitter + 1) * s.oversampling;
-  s.write(row, splitter, s.codec.encode(sorted[from]), order[from]);
+  const uint32_t part = i / s.count, splitter = i % s.count;
+  const uint32_t from = part * s.of_row.count + (splitter + 1) * s.oversampling;
+  s.write(part, splitter, s.codec.encode(sorted[from]), s.sampling(part).position(order[from]));
 }
 
 template <class Key>
 void find(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Stream stream) {
   // No result depends on the seed. It keeps anyone from making an input whose buckets overflow.
   static const uint32_t seed = std::random_device()();
-  const Splitters<Key> s{static_cast<const Key*>(p.x),
+  const Splitters<Key> s{static_cast<const Key*>(plan.is_split ? arrays.elements : p.x),
+                         arrays.parts,
                          p.n,
                          KeyCodec<Key>(p.type, p.descending),
-                         plan.sampling(seed),
+                         Sampling(p.n, plan.samples(), seed),
                          uint32_t(plan.oversampling),
                          uint32_t(plan.buckets - 1),
                          static_cast<Key*>(arrays.splitter_keys),
                          arrays.splitter_positions};
-  const int64_t samples = s.sampling.count, total = plan.rows * samples, processors = multiprocessors();
+  const int64_t samples = plan.samples(), total = plan.parts * samples, processors = multiprocessors();
   if (take_path("sort.sample_ranked", plan.ranks_samples(processors))) {
-    const int64_t blocks_per_row = clamp(processors / plan.rows, 1, ceil_div(samples, kWarp));
-    return launch(rank_samples<Key>, {plan.rows * blocks_per_row, kRankThreads}, stream, s,
-                  uint32_t(blocks_per_row));
+    const int64_t blocks_per_part = clamp(processors / plan.parts, 1, ceil_div(samples, kWarp));
+    return launch(rank_samples<Key>, {plan.parts * blocks_per_part, kRankThreads}, stream, s,
+                  uint32_t(blocks_per_part));
   }
   Workspace scratch = arrays.for_samples;
   Key* const gathered = scratch.take<Key>(total);
   Key* const sorted = scratch.take<Key>(total);
   int32_t* const order = scratch.take<int32_t>(total);
   launch(gather_samples<Key>, {ceil_div(total, kThreads), kThreads}, stream, s, uint32_t(total), gathered);
-  const Sort of_samples{plan.rows, samples, 1, p.type, p.descending, gathered, sorted, order, scratch};
-  // `run` would take int32 samples for labels, and give them radix passes.
-  if (!try_sample_sort(of_samples, stream)) run(of_samples, stream);
-  launch(pick_splitters<Key>, {ceil_div(plan.rows * s.count, kThreads), kThreads}, stream, s,
-         uint32_t(plan.rows * s.count), sorted, order);
+  run(Sort{plan.parts, samples, 1, p.type, p.descending, gathered, sorted, order, scratch}, stream);
+  launch(pick_splitters<Key>, {ceil_div(plan.parts * s.count, kThreads), kThreads}, stream, s,
+         uint32_t(plan.parts * s.count), sorted, order);
 }
 
 }  // namespace
