@@ -78,7 +78,8 @@ PATHS = [
     (check_gather_idx, (1, 5, 67), (2500,), np.float32, np.int64, 1),
     (check_gather_idx, (3, 9001, 3), (40,), np.float16),
     (check_gather_idx, (2, 9001), (1100,)),
-    (check_gather_idx, (1, 4100, 2), (16_400,)),
+    (check_gather_idx, (1, 4100, 5), (1700,)),
+    (check_gather_idx, (1, 20, 32), (4100,)),
     (check_gather_idx, (100, 1030), (1500,), np.int32),
     (check_gather_idx, (100, 5000), (9001,), np.int64, np.int32, 7),
 ]

@@ -94,7 +94,7 @@ def scratch_sizes():
         ),
         "top_k": (a for a in itertools.product(n, n, widths) if a[1] <= a[0]),
         "group_by": itertools.product(n, n),
-        "grouping": itertools.product(n, n, [2**31 - 1]),
+        "grouping": itertools.product(n, n, [2**31 - 1], [4]),
         "gather_tree": itertools.product(n[:6], n[:4], n[:4]),
         "beam_decode": itertools.product(n[:6], n[:5]),
         "sample": itertools.product(n, [2, 4]),

@@ -28,8 +28,14 @@ void check_sums(int64_t batch, int64_t length, int64_t width, FloatType type) {
 void check_rows(int64_t rows, int64_t m, int64_t n) {
   const Counts counts{.rows = rows, .segments = m, .total = n};
   check_fits(rows * Counts::scratch_size(m, n).least, [&](Workspace& w) { counts.carve(w, 1); });
-  if (const int64_t bytes = IdGroups::scratch_size(m, n, INT32_MAX).preferred) {
-    check_fits(rows * bytes, [&](Workspace& w) { IdGroups(w, rows, m, n, &ScratchSize::least); });
+  for (int id_bytes : {1, 4, 8}) {
+    const int64_t bytes = rows * IdGroups::scratch_size(m, n, INT32_MAX, id_bytes).preferred;
+    const Workspace given(nullptr, bytes);
+    const bool sorts = SortedIds::pay(rows, m, n) && given.fits([&](Workspace& w) {
+      SortedIds(w, rows, m, n, id_bytes, &ScratchSize::least);
+    });
+    if (bytes > 0 && !sorts)
+      check_fits(bytes, [&](Workspace& w) { IdGroups(w, rows, m, n, &ScratchSize::least); });
   }
   const ScratchSize size = beam::decode_scratch(m, n);
   assert(size.least <= size.preferred);

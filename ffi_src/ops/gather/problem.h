@@ -5,6 +5,7 @@
 #include "base/picks.h"
 #include "engines/scan/counts.h"
 #include "ops/group_by/problem.h"
+#include "ops/sort/problem.h"
 
 namespace gatherops {
 
@@ -43,7 +44,30 @@ struct ScatterSum {
   Workspace partials;  // as for a SegmentSum of picks.count positions
 };
 
-// The scratch in which CUDA groups the ids of a ScatterSum by target.
+// The scratch in which CUDA sorts the ids of a ScatterSum, and finds where each target's begin.
+struct SortedIds {
+  void* sorted;
+  int32_t* order;
+  uint32_t* offsets;
+  Workspace rest;  // for the sort; `size` says whether it must be the least or the preferred
+
+  SortedIds(Workspace& w, int64_t rows, int64_t count, int64_t limit, int id_bytes,
+            int64_t ScratchSize::* size)
+      : sorted(w.take<std::byte>(rows * count * id_bytes)),
+        order(w.take<int32_t>(rows * count)),
+        offsets(w.take<uint32_t>(rows * Counts{.segments = limit, .total = count}.offset_stride())),
+        rest(w) {
+    w.take<std::byte>(rows * (Sort::scratch_size(count, id_bytes, true, false).*size));
+  }
+
+  // Otherwise counting is quicker than a search for each target.
+  static bool pay(int64_t rows, int64_t count, int64_t limit) {
+    constexpr int64_t kFewSearches = 1 << 18;
+    return limit > grouping::kMaxCountedGroups && (limit <= count || rows * limit <= kFewSearches);
+  }
+};
+
+// The scratch in which it otherwise groups the ids by target.
 struct IdGroups {
   int32_t *clamped, *order, *inverse, *sizes;
   Workspace rest;  // for GroupBy, and then for the scan of its sizes
@@ -65,8 +89,13 @@ struct IdGroups {
     return count > kFewIds && std::max(count, limit) > kFewIdsAndTargets && sum_bytes > kFewBytes / count;
   }
 
-  static ScratchSize scratch_size(int64_t count, int64_t limit, int64_t sum_bytes) {
-    const auto carve = [&](Workspace& w) { IdGroups(w, 1, count, limit, &ScratchSize::preferred); };
+  // Where sorting pays for any number of rows, it needs less than grouping would.
+  static ScratchSize scratch_size(int64_t count, int64_t limit, int64_t sum_bytes, int id_bytes) {
+    const auto carve = [&](Workspace& w) {
+      if (SortedIds::pay(INT32_MAX, count, limit))
+        return void(SortedIds(w, 1, count, limit, id_bytes, &ScratchSize::preferred));
+      IdGroups(w, 1, count, limit, &ScratchSize::preferred);
+    };
     return {0, pay(count, limit, sum_bytes) ? Workspace::measure(carve) : 0};
   }
 };

@@ -56,7 +56,7 @@ def _scatter(updates: Array, ids: Array, *, axis: int, clip: bool, limit: Dim) -
 
 
 def _scatter_many(updates: Array, ids: Array, *, axis: int, clip: bool, limit: Dim) -> Signature:
-    grouping = Scratch("grouping", (ids.shape[-1], limit, _ANY_WIDTH), operand=1)
+    grouping = Scratch("grouping", (ids.shape[-1], limit, _ANY_WIDTH, ids.dtype.itemsize), operand=1)
     return dataclasses.replace(
         _scatter(updates, ids, axis=axis, clip=clip, limit=limit),
         scratch=[grouping, partial_sums(updates, axis)],
@@ -88,7 +88,7 @@ def _may_group(count: Dim, limit: Dim, width: Dim, dtype: np.dtype) -> bool:
     if any(jax.export.is_symbolic_dim(size) or size > INT32_MAX for size in (count, limit)):
         return False
     sum_bytes = _ANY_WIDTH if jax.export.is_symbolic_dim(width) else width * max(dtype.itemsize, 4)
-    return native.scratch_size("grouping", count, limit, sum_bytes).preferred > 0
+    return native.scratch_size("grouping", count, limit, sum_bytes, 4).preferred > 0
 
 
 def scatter_add(

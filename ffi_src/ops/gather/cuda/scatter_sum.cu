@@ -3,8 +3,6 @@
 // order.
 #include "ops/gather/cuda/scatter_sum.h"
 
-#include <tuple>
-
 #include "base/cuda/launch.cuh"
 #include "base/divisor.h"
 #include "base/paths.h"
@@ -14,7 +12,6 @@ namespace gatherops {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int64_t kFewSearches = 1 << 18;  // beyond these, counting is quicker unless the ids are as many
 
 __global__ void __launch_bounds__(kThreads)
     clamp_ids(IntArray ids, int64_t count, int64_t limit, int32_t* clamped) {
@@ -54,21 +51,17 @@ __global__ void __launch_bounds__(kThreads)
 // Clamping keeps the order of the ids, so they are sorted as they are. Unsigned, negative ones come last.
 bool try_scatter_by_sort(const ScatterSum& p, Stream stream) {
   Picks picks = p.picks;
-  const int64_t rows = entries_of(picks.map, p.batch), count = rows * picks.count;
+  const int64_t rows = entries_of(picks.map, p.batch);
   Counts counts{{}, rows, picks.map, picks.limit, picks.count};
   const auto carve = [&](Workspace& w) {
-    const std::tuple arrays{w.take<std::byte>(count * picks.ids.bytes), w.take<int32_t>(count),
-                            w.take<uint32_t>(rows * counts.offset_stride())};
-    Workspace(w).take<std::byte>(rows * Sort::scratch_size(picks.count, picks.ids.bytes, true, false).least);
-    return arrays;
+    return SortedIds(w, rows, picks.count, picks.limit, picks.ids.bytes, &ScratchSize::least);
   };
   Workspace scratch = p.grouping;
-  const bool suits = picks.limit > grouping::kMaxCountedGroups &&
-                     rows * picks.limit <= std::max<int64_t>(count, kFewSearches);
+  const bool suits = SortedIds::pay(rows, picks.count, picks.limit);
   if (!take_path("scatter_sum.sort", suits && scratch.fits(carve))) return false;
-  const auto [sorted, order, offsets] = carve(scratch);
+  const auto [sorted, order, offsets, rest] = carve(scratch);
   const KeyType type{picks.ids.bytes, picks.ids.is_signed && !picks.fill, 0};
-  run(Sort{rows, picks.count, 1, type, false, picks.ids.data, sorted, order, scratch,
+  run(Sort{rows, picks.count, 1, type, false, picks.ids.data, sorted, order, rest,
            /*has_few_digits=*/true},
       stream);
   picks.ids.data = sorted;
