@@ -21,6 +21,11 @@ def test_group_by(cuda, n, groups):
     check_group_by(cuda, (n,), groups)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sort_in_parts(cuda, x64, dtype):
+    check_sort(cuda, (1, 5_000_001), dtype=dtype, pattern="quantised")
+
+
 def test_top_k(cuda):
     check_top_k(cuda, (140, 50_000), 20_000)
 
@@ -30,6 +35,12 @@ def test_top_k(cuda):
 )
 def test_gather_gradients(cuda, shape, picks):
     check_gather_idx(cuda, shape, (picks,))
+
+
+@pytest.mark.parametrize("limit", [20_000, 100_000])
+@pytest.mark.parametrize("id_dtype", [np.int32, np.int64])
+def test_gather_gradients_that_sort_their_ids(cuda, x64, limit, id_dtype):
+    check_gather_idx(cuda, (1, limit, 5), (50_000,), id_dtype=id_dtype)
 
 
 def test_ragged_gradient(cuda):

@@ -31,9 +31,8 @@ void check_rows(int64_t rows, int64_t m, int64_t n) {
   for (int id_bytes : {1, 4, 8}) {
     const int64_t bytes = rows * IdGroups::scratch_size(m, n, INT32_MAX, id_bytes).preferred;
     const Workspace given(nullptr, bytes);
-    const bool sorts = SortedIds::pay(rows, m, n) && given.fits([&](Workspace& w) {
-      SortedIds(w, rows, m, n, id_bytes, &ScratchSize::least);
-    });
+    const bool sorts =
+        SortedIds::pay(rows, m, n) && given.fits([&](Workspace& w) { SortedIds(w, rows, m, n, id_bytes); });
     if (bytes > 0 && !sorts)
       check_fits(bytes, [&](Workspace& w) { IdGroups(w, rows, m, n, &ScratchSize::least); });
   }

@@ -49,15 +49,14 @@ struct SortedIds {
   void* sorted;
   int32_t* order;
   uint32_t* offsets;
-  Workspace rest;  // for the sort; `size` says whether it must be the least or the preferred
+  Workspace rest;  // for the sort, which on sm_75 needs its preferred size
 
-  SortedIds(Workspace& w, int64_t rows, int64_t count, int64_t limit, int id_bytes,
-            int64_t ScratchSize::* size)
+  SortedIds(Workspace& w, int64_t rows, int64_t count, int64_t limit, int id_bytes)
       : sorted(w.take<std::byte>(rows * count * id_bytes)),
         order(w.take<int32_t>(rows * count)),
         offsets(w.take<uint32_t>(rows * Counts{.segments = limit, .total = count}.offset_stride())),
         rest(w) {
-    w.take<std::byte>(rows * (Sort::scratch_size(count, id_bytes, true, false).*size));
+    w.take<std::byte>(rows * Sort::scratch_size(count, id_bytes, true, false).preferred);
   }
 
   // Otherwise counting is quicker than a search for each target.
@@ -92,8 +91,7 @@ struct IdGroups {
   // Where sorting pays for any number of rows, it needs less than grouping would.
   static ScratchSize scratch_size(int64_t count, int64_t limit, int64_t sum_bytes, int id_bytes) {
     const auto carve = [&](Workspace& w) {
-      if (SortedIds::pay(INT32_MAX, count, limit))
-        return void(SortedIds(w, 1, count, limit, id_bytes, &ScratchSize::preferred));
+      if (SortedIds::pay(INT32_MAX, count, limit)) return void(SortedIds(w, 1, count, limit, id_bytes));
       IdGroups(w, 1, count, limit, &ScratchSize::preferred);
     };
     return {0, pay(count, limit, sum_bytes) ? Workspace::measure(carve) : 0};

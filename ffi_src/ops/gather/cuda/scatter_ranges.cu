@@ -64,7 +64,7 @@ __device__ uint64_t find_updates(const Picks& picks, int entry, int range, int r
         }
       }
       const int quads = min((count - update - 1) / (kQuad * kThreads) + 1, kIdsInFlight / kQuad);
-      marks |= uint64_t{found & ~0u >> (kIdsInFlight - kQuad * quads)} << done;
+      marks |= uint64_t{found & ~0u >> (32 - kQuad * quads)} << done;
     }
 #pragma unroll 1
     for (uint64_t left = marks; left != 0; left &= left - 1) {

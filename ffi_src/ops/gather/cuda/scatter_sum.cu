@@ -54,7 +54,7 @@ bool try_scatter_by_sort(const ScatterSum& p, Stream stream) {
   const int64_t rows = entries_of(picks.map, p.batch);
   Counts counts{{}, rows, picks.map, picks.limit, picks.count};
   const auto carve = [&](Workspace& w) {
-    return SortedIds(w, rows, picks.count, picks.limit, picks.ids.bytes, &ScratchSize::least);
+    return SortedIds(w, rows, picks.count, picks.limit, picks.ids.bytes);
   };
   Workspace scratch = p.grouping;
   const bool suits = SortedIds::pay(rows, picks.count, picks.limit);

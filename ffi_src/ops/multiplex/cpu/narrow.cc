@@ -1,5 +1,5 @@
-// Slices that are words are selected with vector instructions, which read every input. Others are copied as
-// the next larger word, whose excess the following slices overwrite.
+// Slices of 1, 2 or 4 bytes are selected with vector instructions, which read every input. Others are copied
+// as the next larger word, whose excess the following slices overwrite.
 #include "ops/multiplex/cpu/narrow.h"
 
 #include <algorithm>

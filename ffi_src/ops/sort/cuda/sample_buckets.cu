@@ -63,7 +63,7 @@ struct Lookahead {
   }
 };
 
-// A bucket's place in its sorted row.
+// A bucket's place in its sorted part.
 struct Extent {
   uint32_t start, size;
 };

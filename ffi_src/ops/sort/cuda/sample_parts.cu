@@ -91,7 +91,8 @@ __global__ void __launch_bounds__(kScanThreads)
     size += scan.total;
     __syncthreads();
   }
-  // With kPartOversampling samples for each part, the chance of this is under 10^-40 for any input.
+  // The kernels that follow have no room for such a part. Independent samples would make one with a chance
+  // under 10^-39, so it takes an input that was built for the seed, which has 64 bits.
   if (size < plan.least_n() || size > plan.most_n()) __trap();
 
   const int64_t offset = row * split.plan.n + block_scan(earlier).total;

@@ -7,19 +7,19 @@
 
 namespace gatherops::sorting {
 
-// One element from each of `count` strata of a row, at a hashed place so that no period in the data matters.
+// One element from each of `count` strata of a part, at a hashed place so that no period in the data matters.
 struct Sampling {
   uint32_t count;
   uint32_t stride;  // the length of a stratum, rounded down
   uint32_t longer;  // the first strata, which have one element more
-  uint32_t seed;
+  uint64_t seed;
 
-  GATHEROPS_HD Sampling(uint32_t n, uint32_t count, uint32_t seed)
+  GATHEROPS_HD Sampling(uint32_t n, uint32_t count, uint64_t seed)
       : count(count), stride(n / count), longer(n % count), seed(seed) {}
 
   GATHEROPS_HD uint32_t position(uint32_t sample) const {
-    uint32_t hash = (sample + seed) * 0x9e3779b1u;
-    hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+    uint32_t hash = (sample + uint32_t(seed)) * 0x9e3779b1u;
+    hash = (hash ^ hash >> 15 ^ uint32_t(seed >> 32)) * 0x85ebca6bu;
     hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
     return sample * stride + (sample < longer ? sample : longer) +
            (uint64_t{hash} * (stride + (sample < longer)) >> 32);
@@ -103,7 +103,7 @@ struct SamplePlan {
   static constexpr int kItems = 16;  // of a thread, in a tile and in a bucket
   static constexpr int kMaxThreads = 1024;
   static constexpr int kRunsPerThread = 4;        // a bucket has a run in each tile
-  static constexpr int kMaxRankedSamples = 4096;  // of a row
+  static constexpr int kMaxRankedSamples = 4096;  // of a part
 
   int64_t parts, n;  // without a split, the rows and their length; with one, n is the mean
   int key_bytes;

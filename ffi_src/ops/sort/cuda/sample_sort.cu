@@ -1,6 +1,6 @@
 // Sample sort: splitters from a sample divide each row into buckets that fit a block, which sorts them on
-// chip. So the data is read twice and written twice, whatever the width of the keys. Rows of more than about
-// ten million keys are first split into parts.
+// chip. So the data is read twice and written twice, whatever the width of the keys. A row with too many
+// buckets for one level, on an H100 one of over about ten million keys, is first split into parts.
 //
 // It is chosen for keys of 4 or 8 bytes, in contiguous rows that several blocks share.
 #include "ops/sort/cuda/sample_sort.h"

@@ -114,8 +114,9 @@ __global__ void pick_splitters(Splitters<Key> s, uint32_t total, const Key* sort
 
 template <class Key>
 void find(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Stream stream) {
-  // No result depends on the seed. It keeps anyone from making an input whose buckets overflow.
-  static const uint32_t seed = std::random_device()();
+  // A sorted row does not depend on the seed, which keeps anyone from making an input with uneven buckets or
+  // parts.
+  static const uint64_t seed = uint64_t{std::random_device()()} << 32 | std::random_device()();
   const Splitters<Key> s{static_cast<const Key*>(plan.is_split ? arrays.elements : p.x),
                          arrays.parts,
                          p.n,
