@@ -26,7 +26,10 @@ __device__ __forceinline__ T butterfly(T value, Combine combine) {
 }
 
 #ifdef GATHEROPS_BEFORE_AMPERE
-#define GATHEROPS_REDUCE(instruction, combined) butterfly(value, [](auto a, auto b) { return combined; })
+// The last shuffle tells the compiler that the lanes agree, as the instruction would. Without it ptxas runs
+// out of predicates in the sample sort, when it compiles this code for a later GPU.
+#define GATHEROPS_REDUCE(instruction, combined) \
+  __shfl_sync(kAllLanes, butterfly(value, [](auto a, auto b) { return combined; }), 0)
 #else
 #define GATHEROPS_REDUCE(instruction, combined) instruction(kAllLanes, value)
 #endif
