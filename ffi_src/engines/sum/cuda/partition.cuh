@@ -23,8 +23,9 @@ constexpr int64_t kMaxScannedInBlock = 1024, kMaxScannedInBlockBytes = 64 << 20;
 // A block holds a window of the offsets in shared memory, with one offset for every few slices of its tile.
 constexpr int64_t kMinWindow = 256, kMaxWindow = 2048, kSlicesPerOffset = 4;
 
-// A range of the result is as large as a few tiles. A smaller problem would sooner wait for it.
-constexpr int64_t kBytesPerRangeTile = 128 << 20, kMaxRangeTiles = 4;
+// A range of the result is as large as a few tiles. A smaller problem would sooner wait for it, unless its
+// segments outnumber its slices, so that most tiles would overflow.
+constexpr int64_t kBytesPerRangeTile = 128 << 20, kBytesPerSparseRangeTile = 32 << 20, kMaxRangeTiles = 4;
 
 // If all blocks run at once, the slowest sets the time. So ranges are small, and mostly fit one window.
 constexpr int64_t kMaxOneWaveRange = 2048;
@@ -87,7 +88,8 @@ inline Partition partition(const SegmentSum& p) {
 
   const int64_t capacity = std::max<int64_t>(tile_bytes / strips.bytes, 1);  // of a tile, in slices
   const bool is_one_wave = p.batch * tiles * strips.count.value() <= kWantedTiles;
-  const int64_t range_tiles = clamp(problem_bytes / kBytesPerRangeTile, 1, kMaxRangeTiles);
+  const int64_t range_tiles = clamp(
+      problem_bytes / (segments > total ? kBytesPerSparseRangeTile : kBytesPerRangeTile), 1, kMaxRangeTiles);
   const int range =
       std::bit_ceil<uint32_t>(is_one_wave ? std::min(capacity, kMaxOneWaveRange) : capacity * range_tiles);
   const bool in_block =
