@@ -28,17 +28,15 @@ __global__ void __launch_bounds__(kThreads)
   const auto search = [&](auto id_at) {
     uint32_t low = 0;
     const uint32_t count = sorted.count;
-    // Several probes at a time leave fewer loads that wait for each other.
-    constexpr int kBits = 3, kProbes = (1 << kBits) - 1;
-    for (uint32_t step = 1u << (31 - __clz(count)) / kBits * kBits; step > 0; step >>= kBits) {
-      int64_t ids[kProbes];
+    // Three probes at a time halve the loads that wait for each other.
+    for (uint32_t step = 1u << ((31 - __clz(count)) & ~1); step > 0; step /= 4) {
+      int64_t ids[3];
 #pragma unroll
-      for (int j = 0; j < kProbes; ++j)
-        ids[j] = id_at(row * count + min(low + (j + 1) * uint64_t{step}, uint64_t{count}) - 1);
+      for (int j = 0; j < 3; ++j) ids[j] = id_at(row * count + min(low + (j + 1) * step, count) - 1);
       uint32_t before = 0;
 #pragma unroll
       for (int64_t id : ids) before += uint64_t(sorted.resolve(id)) < target;
-      low = min(low + uint64_t{step} * before, uint64_t{count});
+      low = min(low + step * before, count);
     }
     return low;
   };
