@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import cases
+import pytest
 from support import newest_architecture
 
 SOURCES = Path(__file__).parents[1] / "ffi_src"
@@ -34,3 +35,10 @@ def test_every_kernel_is_reached(kernels, x64):
     for check, *arguments in cases.listed("PATHS"):
         check(kernels, *arguments)
     assert path_names(kernels.name) - kernels.paths_taken - needing_other_hardware(kernels.name) == set()
+
+
+@pytest.mark.parametrize("op", [op for op, calls in cases.by_op("PATHS").items() if calls])
+def test_one_op(cuda, x64, op):
+    """The same calls in shares, which compute-sanitizer runs side by side."""
+    for check, *arguments in cases.by_op("PATHS")[op]:
+        check(cuda, *arguments)

@@ -13,14 +13,14 @@ import importlib
 import pkgutil
 
 
-def _tables(name):
-    modules = (importlib.import_module(f"{__name__}.{info.name}") for info in pkgutil.iter_modules(__path__))
-    return [getattr(module, name) for module in modules]
+def by_op(table):
+    names = (info.name for info in pkgutil.iter_modules(__path__))
+    return {name: getattr(importlib.import_module(f"{__name__}.{name}"), table) for name in names}
 
 
 def by_name(table):
-    return {name: entry for entries in _tables(table) for name, entry in entries.items()}
+    return {name: entry for entries in by_op(table).values() for name, entry in entries.items()}
 
 
 def listed(table):
-    return [entry for entries in _tables(table) for entry in entries]
+    return [entry for entries in by_op(table).values() for entry in entries]

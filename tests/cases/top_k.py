@@ -34,6 +34,7 @@ PATHS = [
     (check_top_k, (2, 17_000), 1100, -1, np.float64, "ties"),
     (check_top_k, (2, 40_000), 400, -1, np.uint8, "bits"),
     (check_top_k, (2, 3000), 2900),
+    (check_top_k, (2, 3000), 300),
 ]
 
 
