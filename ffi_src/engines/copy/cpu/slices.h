@@ -80,7 +80,16 @@ struct AnySlices {
   }
 };
 
-// Calls move(slices, begin, end), with one of the two types above, until every byte of `count` slices is
+// The same for three bytes, which it copies without testing their number.
+struct PixelSlices : AnySlices {
+  PixelSlices() : AnySlices{3, 0, 3} {}
+
+  void copy(std::byte* to, int64_t i, const std::byte* from, int64_t j) const {
+    std::memcpy(to + 3 * i, from + 3 * j, 3);
+  }
+};
+
+// Calls move(slices, begin, end), with one of the types above, until every byte of `count` slices is
 // covered.
 template <class Move>
 void for_slices(const ThreadPool& pool, int64_t count, int64_t width, const Move& move) {
@@ -95,6 +104,7 @@ void for_slices(const ThreadPool& pool, int64_t count, int64_t width, const Move
   pool.for_ranges(count, width + kSliceOverhead, [&](int64_t begin, int64_t end) {
     if (width == 1) return move(WordSlices<1>{}, begin, end);
     if (width == 2) return move(WordSlices<2>{}, begin, end);
+    if (width == 3) return move(PixelSlices{}, begin, end);
     if (width == 4) return move(WordSlices<4>{}, begin, end);
     if (width == 8) return move(WordSlices<8>{}, begin, end);
     move(AnySlices{width, 0, width}, begin, end);
