@@ -228,7 +228,11 @@ def test_a_symbolic_total_is_checked_when_the_program_runs(ops):
     assert "another total" in program.call(np.ones((3, 2), np.float32))[0].get()
 
 
-@pytest.mark.parametrize("shape, axis", [((1000, 1), 0), ((64, 1, 32), 0), ((64, 1, 32), 2)])
+@pytest.mark.parametrize(
+    "shape, axis", [((1, 1000), 1), ((1000, 1), 1), ((1000, 1), 0), ((64, 1, 32), 0), ((64, 1, 32), 2)]
+)
 def test_an_axis_of_length_1_costs_no_copy(kernels, shape, axis):
+    if jax.__version_info__ < (0, 11, 2) and axis != 1:
+        pytest.skip("this XLA copies a result with an inner axis of length 1")
     f = jax.jit(lambda x: kernels.ops.repeat_interleave(x, 3, axis))
     assert f.lower(np.zeros(shape, np.uint8)).compile().memory_analysis().temp_size_in_bytes == 0

@@ -169,8 +169,7 @@ def call(
             attributes=attributes,
             in_place=signature.in_place,
         )
-        # XLA on CPU copies a result to reshape it with an axis of length 1, unless it starts out flat.
-        results = [x.ravel() if 1 in x.shape and not signature.in_place else x for x in results[:kept]]
+        results = [x.ravel() if signature.flat else x for x in results[:kept]]
         return [x.reshape(aval.shape) for x, aval in zip(_apart_from_operands(results), avals)]
 
     signature = dataclasses.replace(signature, sizes={**signature.sizes, _UNIT: 1})

@@ -54,6 +54,9 @@ class Signature:
     #: A label that the op split off the dimension before it, in the in-place operands. On one device the
     #: handler gets the two as one again, because XLA on CPU would copy an operand to reshape it.
     split_off: Label = None
+    #: On one device the results pass their barrier flat. XLA on CPU would otherwise copy them, to reshape
+    #: them with an inner axis of length 1. It is no default, because jax 0.10.2 copies a flat result too.
+    flat: bool = False
 
     def under_vmap(self, name: str, avals: Sequence[ShapedArray], vmap_rank: int) -> "Signature":
         """With labels for the dimensions that vmap put in front, and the size of every label."""

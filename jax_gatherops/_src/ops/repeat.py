@@ -24,7 +24,11 @@ from jax_gatherops._src.ops.gather import SCATTER_SUM, partial_sums, scatter_add
 
 def _repeat(x: Array, *, axis: int, times: Dim) -> Signature:
     results = [(around(axis, x.ndim, "copy"), x.dtype)]
-    return Signature([around(axis, x.ndim)], results, {"axis": axis}, {"copy": times}, weak=weak_like(x))
+    is_unit = [n == 1 and d != axis - 1 for d, n in enumerate(x.shape)]  # once the copies are merged
+    flat = is_unit != sorted(is_unit, reverse=True)
+    return Signature(
+        [around(axis, x.ndim)], results, {"axis": axis}, {"copy": times}, weak=weak_like(x), flat=flat
+    )
 
 
 def _repeat_sum(x: Array, *, axis: int) -> Signature:
