@@ -37,15 +37,15 @@ def test_lists_on_both_sides_of_the_length_that_is_sorted(cuda, n, dtype):
     check_sample(cuda, 200, n, dtype, top_ks=[2, 8, 9, 20, 64, 127, 128, 129, 255, 256, 257])
 
 
-@pytest.mark.parametrize("n, dtype", [(50_257, jnp.bfloat16), (70_003, np.float32)])
+@pytest.mark.parametrize("n, dtype", [(20_001, np.float32), (50_257, jnp.bfloat16), (70_003, np.float32)])
 def test_a_row_does_not_depend_on_its_batch(kernels, n, dtype):
-    """On a GPU these batches take clusters of every size, and a row lies at every alignment."""
+    """On a GPU these batches take blocks and clusters of every size, and a row lies at every alignment."""
     rng = np.random.default_rng(0)
     x, options = make_requests(rng, 33, n, dtype)
     args = jax.random.split(KEY, len(x)), x, options
     run = jax.jit(lambda *args: filter_and_sample(kernels.ops, *args))
     whole = jax.device_get(run(*args))
-    for size in (1, 5, 12, 24, 60, 130, 300) if kernels.name == "cuda" else (5,):
+    for size in (1, 5, 12, 24, 60, 130, 300, 600) if kernels.name == "cuda" else (5,):
         for rows in np.resize(rng.permutation(len(x)), (-(-len(x) // size), size)):
             part, want = jax.tree.map(lambda a: a[rows], (args, whole))  # noqa: B023
             same_bits(run(*part), want, f"in a batch of {size}")

@@ -87,6 +87,8 @@ __device__ __forceinline__ Bracket estimate(const Row<kType> row, bool counts, f
 }
 
 constexpr uint32_t kGroups = 256, kGroupSets = kGroups / kWarp, kMaxBoundedK = kGroups / 2;
+// A block's threads are a multiple of this, so that each meets the same groups in every step below.
+constexpr int kThreadStep = kGroups / LogitVector<FloatType::kF32>::kSize;
 
 // For a small k the chunks' bests give a closer bracket, and a sure one. They are dealt out to groups, and
 // those to sets. This is the least depth down to which every set has its share of k in its groups' bests.

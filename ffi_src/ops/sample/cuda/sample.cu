@@ -14,7 +14,8 @@ namespace gatherops {
 namespace sampling {
 namespace {
 
-constexpr int kMaxThreads = 1024, kMinThreads = kScanThreads, kUsualWarps = 16;
+// These leave a thread 96 registers. With fewer the search spills, and its every step waits for a reload.
+constexpr int kMaxThreads = 640, kMinThreads = kScanThreads, kUsualWarps = 16;
 constexpr int kMaxBlocks = 16;  // of a cluster
 // With fewer tiles in a row, or for each block, a cluster's barriers cost more than its blocks save.
 constexpr int kMinClusterTiles = 96, kMinBlockTiles = 16;
@@ -237,7 +238,7 @@ void launch_rows(Kernel kernel, const Sample& p, Stream stream) {
   const int64_t warps = block_tiles > 4 * kUsualWarps
                             ? kMaxThreads / kWarp
                             : std::min<int64_t>(std::bit_ceil<uint64_t>(block_tiles), kUsualWarps);
-  const int64_t threads = std::min<int64_t>(kMaxThreads / std::bit_floor<uint64_t>(residents), warps * kWarp);
+  const int64_t threads = std::min(kMaxThreads / residents / kThreadStep * kThreadStep, warps * kWarp);
   const Grid grid{p.rows * blocks, static_cast<int>(std::max<int64_t>(threads, kMinThreads)), shared_bytes,
                   blocks};
   launch(kernel, grid, stream, Arguments(p, layout, shares ? nullptr : scratch));
