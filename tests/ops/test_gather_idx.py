@@ -68,6 +68,15 @@ def test_many_ids_into_a_long_table(kernels, x64, id_dtype):
     check_gather_idx(kernels, (2, 5000, 3), (17_000,), id_dtype=id_dtype, fill=1)
 
 
+def test_gradients_that_share_many_ids_into_a_long_table(kernels):
+    rng, shape = np.random.default_rng(0), (2, 5000, 16)
+    ids = np.minimum(rng.zipf(1.2, (2, 17_000)), 6000).astype(np.int32)
+    cts = samples.summands(rng, (3, *ids.shape, 16), np.float32)
+    gradient = pullback(lambda ops, x, ids: ops.gather_idx(x, ids, mode="fill"), shape, np.float32)
+    want = np.stack([numpy_gather_idx_grad(ct, ids, shape, 0) for ct in cts])
+    kernels.check(lambda ops, cts, ids: jax.vmap(lambda ct: gradient(ops, ct, ids))(cts), cts, ids, want=want)
+
+
 @pytest.mark.parametrize("count", [600, 4096, 4097, 8192, 8193])
 def test_gradient_of_scalars_of_any_size(kernels, count):
     """Each sum is accurate by its own terms, and only it gets their infinities."""

@@ -19,6 +19,7 @@ struct SegmentSum {
 
   // On CUDA only. If this [counts.rows, counts.total] is not null, position p is slice order[p] of x's entry.
   const int32_t* order = nullptr;
+  bool has_borders = false;  // whether the caller has written `sum::borders_of` this problem
 };
 
 void run(const SegmentSum&, const ThreadPool&);
@@ -60,6 +61,15 @@ inline int64_t partial_bytes(int64_t length, FloatType type) {
 
 // The fewest slices of a tile for which that scratch is enough.
 inline int64_t min_tile_slices(int64_t width) { return (width < kColumnsPerBorder ? 3 : 1) * kMinPartialSum; }
+
+// Border i of an entry lies before position (i + 1) * spacing.
+struct BorderTable {
+  Border* borders = nullptr;  // [batch, count]
+  int64_t count = 0, spacing = 0;
+};
+
+// Where CUDA's tiles look for their borders. A caller that knows them spares a launch.
+BorderTable borders_of(const SegmentSum&);
 
 // The usual CUDA kernels. Returns false, having done nothing, if the scratch is too small for them.
 bool try_tiles(const SegmentSum&, Stream);

@@ -1,6 +1,8 @@
 // Segmented reduction with carry fix-up. A block loads one tile (partition.cuh), writes the segments that lie
 // in it, and leaves partial sums of those that cross its borders to the fix-up (carries.cuh). The input is
 // read once, and its halos twice; the result is written once. All but tiny entries take this path.
+#include <optional>
+
 #include "engines/sum/cuda/carries.cuh"
 #include "engines/sum/cuda/tile.cuh"
 
@@ -145,22 +147,37 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kThreads, kTilesPerP
                  entry * segments + own.first, border_before);
 }
 
+// Returns nothing if the scratch is too small.
+std::optional<Plan> plan_for(const SegmentSum& p) {
+  const Partition parts = partition(p);
+  const auto carve = [&](Workspace& w) {
+    return Carries(w, p.batch * (parts.tiles.count - 1), p.width, p.type);
+  };
+  Workspace scratch = p.partials;
+  return scratch.fits(carve) ? std::optional(Plan{parts, carve(scratch)}) : std::nullopt;
+}
+
 }  // namespace
 
+BorderTable borders_of(const SegmentSum& p) {
+  const std::optional<Plan> plan = plan_for(p);
+  if (!plan) return {};
+  return {plan->carries.borders, plan->tiles.count - 1, int64_t(plan->tiles.slices.value())};
+}
+
 bool try_tiles(const SegmentSum& p, Stream stream) {
-  const Partition parts = partition(p);
-  const Tiles& tiles = parts.tiles;
-  const Strips& strips = parts.strips;
-  const int64_t borders = p.batch * (tiles.count - 1);
-  const auto carve = [&](Workspace& scratch) { return Carries(scratch, borders, p.width, p.type); };
-  Workspace scratch = p.partials;
-  if (!take_path("segment_sum.tiles", scratch.fits(carve))) return false;
-  Plan plan{parts, carve(scratch)};
-  if (!parts.scans_in_block) {
+  const std::optional<Plan> planned = plan_for(p);
+  if (!take_path("segment_sum.tiles", planned.has_value())) return false;
+  Plan plan = *planned;
+  const Tiles& tiles = plan.tiles;
+  const Strips& strips = plan.strips;
+  const int64_t borders = plan.carries.count;
+  if (!plan.scans_in_block) {
     take_path("segment_sum.scan_first");
     plan.offsets = offsets_of(p.counts, stream);
     const Grid grid{ceil_div(borders * kWarp, kThreads), kThreads};
-    if (borders > 0) launch(search_borders, grid, stream, p, tiles, plan.offsets, plan.carries.borders);
+    if (borders > 0 && !p.has_borders)
+      launch(search_borders, grid, stream, p, tiles, plan.offsets, plan.carries.borders);
   }
   with_columns(p.type, strips.vectors, strips.columns, [&]<class Columns>(std::type_identity<Columns>) {
     const int slices = tiles.slices.value() + tiles.halo;

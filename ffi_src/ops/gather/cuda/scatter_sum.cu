@@ -4,6 +4,7 @@
 #include "ops/gather/cuda/scatter_sum.h"
 
 #include "base/cuda/launch.cuh"
+#include "base/cuda/map_entry.cuh"
 #include "base/divisor.h"
 #include "base/paths.h"
 #include "engines/sum/segment_sum.h"
@@ -19,12 +20,8 @@ __global__ void __launch_bounds__(kThreads)
   if (i < count) clamped[i] = clamp(ids[i], 0, limit - 1);
 }
 
-// A binary search of the sorted ids for where each target begins. Ids that pick nothing lie behind all.
-__global__ void __launch_bounds__(kThreads)
-    search_offsets(Picks sorted, int64_t rows, Divisor<uint64_t> stride, uint32_t* offsets) {
-  const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x, row = stride.quotient(i);
-  if (row >= rows) return;
-  const uint64_t target = stride.remainder(i);
+// A binary search of a row of sorted ids for where a target begins. Ids that pick nothing lie behind all.
+__device__ __forceinline__ uint32_t start_of(const Picks& sorted, int64_t row, uint64_t target) {
   const auto search = [&](auto id_at) {
     uint32_t low = 0;
     const uint32_t count = sorted.count;
@@ -40,10 +37,32 @@ __global__ void __launch_bounds__(kThreads)
     }
     return low;
   };
-  offsets[i] =
-      sorted.ids.is_int32()
-          ? search([&](int64_t j) { return __ldg(static_cast<const int32_t*>(sorted.ids.data) + j); })
-          : search([&](int64_t j) { return sorted.ids[j]; });
+  return sorted.ids.is_int32()
+             ? search([&](int64_t j) { return __ldg(static_cast<const int32_t*>(sorted.ids.data) + j); })
+             : search([&](int64_t j) { return sorted.ids[j]; });
+}
+
+// The first threads find the borders of the sum's tiles, and the others the offsets of the targets.
+__global__ void __launch_bounds__(kThreads)
+    search_sorted(const __grid_constant__ Picks sorted, int64_t batch, sum::BorderTable table,
+                  Divisor<uint64_t> borders, int64_t rows, Divisor<uint64_t> stride, uint32_t* offsets) {
+  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x, i = thread - batch * table.count;
+  int64_t row;
+  uint64_t target;
+  if (i < 0) {
+    row = map_entry(sorted.map, borders.quotient(thread));
+    const int64_t position = (borders.remainder(thread) + 1) * table.spacing;
+    target = min(uint64_t(sorted.resolve(sorted.ids[row * sorted.count + position])), uint64_t(sorted.limit));
+  } else {
+    row = stride.quotient(i), target = stride.remainder(i);
+    if (row >= rows) return;
+  }
+  const uint32_t start = start_of(sorted, row, target);
+  if (i < 0) {
+    table.borders[thread] = {int64_t(target), start};
+  } else {
+    offsets[i] = start;
+  }
 }
 
 // These return false, having done nothing, if the problem does not suit or the scratch is too small.
@@ -65,10 +84,15 @@ bool try_scatter_by_sort(const ScatterSum& p, Stream stream) {
            /*has_few_digits=*/true},
       stream);
   picks.ids.data = sorted;
-  launch(search_offsets, {ceil_div(rows * counts.offset_stride(), kThreads), kThreads}, stream, picks, rows,
-         Divisor<uint64_t>(counts.offset_stride()), offsets);
   counts.offsets = offsets;
-  run(SegmentSum{p.batch, counts, p.type, p.width, p.updates, p.out, p.partials, order}, stream);
+  const SegmentSum sums{
+      p.batch, counts, p.type, p.width, p.updates, p.out, p.partials, order, /*has_borders=*/true};
+  const sum::BorderTable table = sum::borders_of(sums);
+  const int64_t searches = p.batch * table.count + rows * counts.offset_stride();
+  launch(search_sorted, {ceil_div(searches, kThreads), kThreads}, stream, picks, p.batch, table,
+         Divisor<uint64_t>(std::max<int64_t>(table.count, 1)), rows,
+         Divisor<uint64_t>(counts.offset_stride()), offsets);
+  run(sums, stream);
   return true;
 }
 
