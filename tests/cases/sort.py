@@ -70,6 +70,7 @@ PATHS = [
     (check_sort, (3, 3000), -1, np.float32, "normal"),
     (check_sort, (1, 1500, 9), 1, np.float32, "bits"),
     (check_sort, (2, 9000), -1, np.int8, "bits"),
+    (check_sort, (2, 70_001), -1, np.float16, "specials"),
     (check_sort, (2, 40_001), -1, np.float32, "normal"),
     (check_sort, (2, 40_001), -1, np.float64, "normal", True, "sort"),
     (check_sort, (1, 300_001), -1, np.float32, "bits", True, "argsort"),

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import samples
-from cases.sort import check_sort, check_sort_gradient
+from cases.sort import check_sort, check_sort_gradient, numpy_sort
 from support import same_bits
 
 import jax_gatherops as go
@@ -49,6 +49,20 @@ def test_data_in_the_buckets_of_long_rows(cuda, x64, shape, pattern):
     check_sort(cuda, shape, dtype=np.float64, pattern=pattern)
     check_sort(cuda, shape, pattern=pattern, descending=True, op="sort")
     check_sort(cuda, shape, dtype=np.uint32, pattern=pattern, op="argsort")
+
+
+@pytest.mark.parametrize("shape", [(3, 65_536), (3, 131_073), (60, 151_936), (18, 262_145), (18, 327_680)])
+def test_two_byte_keys_whose_indices_need_further_bits(cuda, shape):
+    """Such an index displaces bits of the key's low byte, whose spread decides how they are found again."""
+    rng = np.random.default_rng(0)
+    spreads = rng.choice([1, 3, 20, 256], (shape[0], 1))
+    low = np.where(
+        rng.random(shape) < 0.001, rng.integers(0, 256, shape), 77 + rng.integers(0, spreads, shape)
+    )
+    high = rng.integers(0, np.resize([256, 1, 2], (shape[0], 1)), shape)
+    x = (high << 8 | low % 256).astype(np.uint16)
+    cuda.check(lambda ops, x: ops.sort_with_indices(x), x, want=numpy_sort(x))
+    check_sort(cuda, shape, dtype=jnp.bfloat16, descending=True)
 
 
 @pytest.mark.parametrize("op", ["sort", "argsort"])

@@ -20,6 +20,9 @@ constexpr int kMaxUnsplitRow = 4096;
 constexpr int kMinClusterTile = 1024;
 // Clusters with larger tiles lose to Onesweep if they leave most of the GPU idle.
 constexpr int kMaxLonelyClusterTile = 8192;
+// Packed words allow larger tiles than this, which pay only with many rows.
+constexpr int kUsualClusterTile = 10240;
+constexpr int kBlocksInWaves = 6;  // for each multiprocessor
 // This exceeds the static shared memory of the kernels.
 constexpr int kStaticSharedBytes = 3072;
 
@@ -57,25 +60,38 @@ int items_for(int64_t keys, int warps) {
   return round_up(ceil_div(keys, warps * kWarp), TileShape::kItemStep);
 }
 
+// The tile with which so many blocks cover a row.
+TileShape cluster_tile(const Sort& p, int blocks, int wanted_warps) {
+  const int64_t keys = ceil_div(p.n, blocks);
+  const int items = std::min(items_for(keys, wanted_warps), ClusterShape::max_items(p.type.bytes));
+  return {std::max<int>(ceil_div(keys, items * kWarp), TileShape::kMinWarps), items};
+}
+
 std::optional<ClusterShape> plan_clusters(const Sort& p, int processors) {
-  const int max_items = TileShape::max_items(p.type.bytes);
-  const int64_t fewest_tiles = ceil_div(p.n, TileShape::kMaxThreads * max_items);
-  if (fewest_tiles > ClusterShape::kMaxBlocks) return std::nullopt;
-  int blocks = std::max(2u, std::bit_ceil(static_cast<uint32_t>(fewest_tiles)));
+  const int largest_tile = TileShape::kMaxThreads * ClusterShape::max_items(p.type.bytes);
+  const int usual_tile = std::min(largest_tile, kUsualClusterTile);
+  if (p.n > ClusterShape::kMaxBlocks *
+                (p.rows() * ClusterShape::kMaxBlocks > 2 * processors ? largest_tile : usual_tile))
+    return std::nullopt;
+  int blocks = clamp(std::bit_ceil<uint64_t>(ceil_div(p.n, usual_tile)), 2, ClusterShape::kMaxBlocks);
   // Clusters do not pack perfectly, so they cannot count on every multiprocessor.
   const auto has_processor_each = [&](int size) { return p.rows() * size <= processors * 7 / 8; };
   while (blocks < ClusterShape::kMaxBlocks && has_processor_each(2 * blocks) &&
          p.n >= 2 * blocks * kMinClusterTile) {
     blocks *= 2;
   }
-  const int64_t keys = ceil_div(p.n, blocks);
-  if (keys > kMaxLonelyClusterTile && 4 * p.rows() * blocks <= processors) return std::nullopt;
+  if (ceil_div(p.n, blocks) > kMaxLonelyClusterTile && 4 * p.rows() * blocks <= processors)
+    return std::nullopt;
 
   // More warps finish a lone tile sooner; fewer have less to count and scan.
-  const int wanted_warps = has_processor_each(blocks) ? TileShape::kMaxWarps : TileShape::kMinWarps;
-  const int items = std::min(items_for(keys, wanted_warps), max_items);
-  const int warps = std::max<int>(ceil_div(keys, items * kWarp), TileShape::kMinWarps);
-  const ClusterShape shape{blocks, {warps, items}};
+  const int warps = has_processor_each(blocks) ? TileShape::kMaxWarps : TileShape::kMinWarps;
+  const ClusterShape shape{blocks, cluster_tile(p, blocks, warps)};
+  // Where rows run in waves, padding costs as much as keys, and half as many tiles may have less of it.
+  if (blocks > 2 && p.n <= blocks / 2 * largest_tile && p.rows() * blocks >= kBlocksInWaves * processors) {
+    const ClusterShape halved{blocks / 2, cluster_tile(p, blocks / 2, warps)};
+    if (halved.slots() < shape.slots() - shape.slots() / 20 && cluster_fits(p.type.bytes, halved))
+      return halved;
+  }
   return cluster_fits(p.type.bytes, shape) ? std::optional(shape) : std::nullopt;
 }
 

@@ -27,13 +27,24 @@ bool try_sample_sort(const Sort&, Stream);
 struct ClusterShape {
   static constexpr int kMaxBlocks = 16;
 
+  // A 2-byte key and its index are packed into one register, so a thread holds twice as many.
+  GATHEROPS_HD static constexpr int max_items(int key_bytes) {
+    return TileShape::max_items(key_bytes) * (key_bytes == 2 ? 2 : 1);
+  }
+
   int blocks;
   TileShape tile;
+
+  int slots() const { return blocks * tile.size(); }
 };
 
 // Whether the GPU has clusters, and room for one of this shape.
 bool cluster_fits(int key_bytes, ClusterShape);
 void sort_in_clusters(const Sort&, ClusterShape, Stream);
+
+// What those two call for 2-byte keys.
+bool packed_cluster_fits(ClusterShape);
+void sort_in_packed_clusters(const Sort&, ClusterShape, Stream);
 
 // The bytes of a key that a pass of Onesweep moves.
 inline int carried_bytes(const Sort& p) { return p.type.bytes == 8 && !p.values ? 4 : p.type.bytes; }

@@ -61,10 +61,9 @@ struct DigitRun {
 
 // A warp holds consecutive elements, 32 to an item. The block is launched with the threads and the shared
 // bytes of the tile's shape.
-template <class Key, bool kIndexed>
+template <class Key, bool kIndexed, int kMaxItems = TileShape::max_items(sizeof(Key))>
 class RadixTile {
  public:
-  static constexpr int kMaxItems = TileShape::max_items(sizeof(Key));
   // A gap after every 32 slots spreads the regular strides of ordered input over the banks.
   static constexpr int kStagingGap = 1;
 
@@ -135,6 +134,13 @@ class RadixTile {
     for_each_item([&](int item) { get<kGap>(item, keys[item], indices[item]); });
     // Keeps the compiler from holding every item's position in a register from pass to pass.
     asm volatile("" : "+r"(first_position_));
+  }
+
+  __device__ KeyWord<Key> staged_key(int item) const {
+    KeyWord<Key> key;
+    uint32_t index;
+    get<kStagingGap>(item, key, index);
+    return key;
   }
 
   // Writes each staged element to place `target_of(position, key)` of a row of `n`, unless it is padding,
