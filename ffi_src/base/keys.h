@@ -12,6 +12,8 @@ struct KeyType {
   uint64_t infinity;           // the largest magnitude that is no NaN; zero for integers and bool
   uint64_t least_nonzero = 0;  // smaller magnitudes count as zero. Only the CPU reads it.
 
+  bool is_int32() const { return bytes == 4 && is_signed && !infinity; }
+
   // IEEE 754's totalOrder, which lax.top_k has: every bit pattern is a number of its own, so -0 lies below +0
   // and NaNs lie at both ends.
   KeyType in_total_order() const { return {bytes, is_signed, infinity ? max_magnitude() : 0}; }

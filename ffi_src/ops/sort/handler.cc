@@ -15,7 +15,7 @@ void sort(Call& call) {
   const int64_t axis = call.axis();
   const KeyType type = kAsXla ? x.key_type().flushing_subnormals() : x.key_type();
   // An int32 that carries an index is mostly an id or a label.
-  const bool are_labels = with_indices && type.bytes == 4 && type.is_signed && !type.infinity;
+  const bool are_labels = with_indices && type.is_int32();
   run(Sort{product(x.dims(0, axis)), x.dim32(axis), product(x.dims_from(axis + 1)), type,
            call.attribute("descending") != 0, x.data,
            with_values ? call.results[0].expect(x.type, x.shape) : nullptr,

@@ -129,13 +129,12 @@ void sort_with(const Sort& p, const SamplePlan& plan, Stream stream) {
 }  // namespace
 
 bool try_sample_sort(const Sort& p, Stream stream) {
-  const bool has_wide_keys = p.type.bytes == 8;
-  if (p.inner > 1 || p.type.bytes < 4 || p.n <= (has_wide_keys ? kMaxRowWithoutScratch : kMaxClusterRow))
+  if (p.inner > 1 || p.type.bytes < 4 || p.n <= (p.type.bytes == 8 ? kMaxRowWithoutScratch : kMaxClusterRow))
     return false;
   SamplePlan plan = plan_for(p, 1);
   if (!take_path("sort.sample", fits(p, plan))) {
     // A split gains too little over four radix passes to pay for int32, which often needs fewer.
-    if (!has_wide_keys && p.type.is_signed && !p.type.infinity) return false;
+    if (p.type.is_int32()) return false;
     plan = plan_for(p, parts_for(p.n));
     if (!take_path("sort.sample_parts", fits(p, plan))) return false;
   }

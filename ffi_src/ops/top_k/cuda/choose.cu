@@ -112,8 +112,22 @@ void select_best(const TopK& p, const Pyramid& pyramid, const Arrays& arrays, co
   select_in_passes(p, {levels.level[0], chunks.indices}, out, arrays.beside_values, stream);
 }
 
+// Sorts rows of n keys into the results.
+Sort sort_of(const TopK& p, int64_t n, const void* x, const Arrays& arrays) {
+  return {p.rows,
+          n,
+          1,
+          p.type,
+          p.largest,
+          x,
+          p.values,
+          p.indices,
+          arrays.beside_values,
+          /*has_few_digits=*/p.type.is_int32()};
+}
+
 void top_k_by_sort(const TopK& p, const Arrays& arrays, Stream stream) {
-  Sort sort{p.rows, p.n, 1, p.type, p.largest, p.x, p.values, p.indices, arrays.beside_values};
+  Sort sort = sort_of(p, p.n, p.x, arrays);
   if (p.k == p.n) return run(sort, stream);
   sort.values = arrays.values;
   sort.indices = arrays.positions;
@@ -150,8 +164,7 @@ void run(const TopK& p, Stream stream) {
   } else {
     select_best(p, plan.pyramid, arrays, {arrays.values, arrays.positions, false}, stream);
   }
-  run(Sort{p.rows, p.k, 1, p.type, p.largest, arrays.values, p.values, p.indices, arrays.beside_values},
-      stream);
+  run(sort_of(p, p.k, arrays.values, arrays), stream);
   launch(look_up_positions, {ceil_div(count, kThreads), kThreads}, stream, arrays.positions,
          Divisor<uint64_t>(p.k), count, p.indices);
 }
