@@ -16,6 +16,11 @@ __device__ __forceinline__ int64_t warp_in_grid() {
   return int64_t{blockIdx.x} * (kThreads / kWarp) + threadIdx.x / kWarp;
 }
 
+// A barrier of the block. The vote tells the compiler that whole warps take a branch on the result.
+__device__ __forceinline__ bool any_in_block(bool holds) {
+  return __any_sync(kAllLanes, __syncthreads_or(holds));
+}
+
 template <class T, class Combine>
 __device__ __forceinline__ T butterfly(T value, Combine combine) {
 #pragma unroll

@@ -50,8 +50,7 @@ class BlockSort {
     }
 #pragma unroll 1
     for (int byte = kKeyBits / 8; byte < 4; ++byte) {
-      // The vote tells the compiler that whole warps take the branch.
-      if (__any_sync(kAllLanes, __syncthreads_or(digit(differing, byte)))) sort_by_digit(byte);
+      if (any_in_block(digit(differing, byte))) sort_by_digit(byte);
     }
   }
 

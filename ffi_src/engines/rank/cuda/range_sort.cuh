@@ -154,9 +154,6 @@ class RangeSort : RangeSortShape {
     return all >> 16;
   }
 
-  // A barrier. The vote tells the compiler that whole warps take a branch on the result.
-  __device__ static bool any_in_block(bool holds) { return __any_sync(kAllLanes, __syncthreads_or(holds)); }
-
   // How the keys are spread: a key's bin is the upper half of its distance times `scale`, and its place
   // within the bin the lower half.
   struct Spread {

@@ -27,9 +27,9 @@ struct Layout {
         bytes(order + Shape::order_bytes(plan.bucket_threads)) {}
 };
 
-// A bucket's runs are scattered over its part. Where parts are small beside the L2 cache, each block
-// prefetches a contiguous share of the next part, and the gathers find their sectors there. Bare 4-byte keys
-// gain nothing.
+// A bucket's runs are scattered over its part. Where a row is split into parts that are small beside the L2
+// cache, each block prefetches a contiguous share of the next part, and the gathers find their sectors there.
+// Bare 4-byte keys gain nothing.
 struct Lookahead {
   struct Shares {
     int64_t first = 0, end = 0;  // none by default
@@ -43,6 +43,7 @@ struct Lookahead {
   } elements, run_starts;
 
   explicit Lookahead(const SamplePlan& plan) {
+    if (!plan.is_split) return;
     const int64_t blocks = plan.parts * plan.buckets, blocks_ahead = plan.buckets + multiprocessors() / 2;
     const auto shares_of = [&](int64_t all) {
       const int size = ceil_div(all, blocks);

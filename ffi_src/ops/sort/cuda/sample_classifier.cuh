@@ -58,6 +58,16 @@ __device__ __forceinline__ Tile tile_of_row(const SamplePlan& plan, Divisor<uint
   return {row * plan.n + start, row, start, min(uint32_t(plan.n) - start, plan.tile_size())};
 }
 
+// The sorter's arrays, as offsets in shared memory, which starts with the tile's elements.
+struct SorterLayout {
+  int exchange, counters, end;
+
+  explicit SorterLayout(const SamplePlan& plan)
+      : exchange(plan.tile_size() * plan.key_bytes),
+        counters(exchange + plan.tile_threads / kWarp * TileSorter::kExchangeBytes),
+        end(counters + (plan.tile_threads / kWarp + 1) * TileSorter::kCounterBytes) {}
+};
+
 struct alignas(16) Splitter {
   uint64_t key;
   int position;  // in the tile

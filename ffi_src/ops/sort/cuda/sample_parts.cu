@@ -109,15 +109,9 @@ __global__ void __launch_bounds__(kScanThreads)
   }
 }
 
-// Shared memory holds the tile's elements, and then the sort's exchange and counters.
-int move_shared_bytes(const SamplePlan& plan) {
-  const int warps = plan.tile_threads / kWarp;
-  return plan.tile_size() * plan.key_bytes + warps * TileSorter::kExchangeBytes +
-         (warps + 1) * TileSorter::kCounterBytes;
-}
-
 template <class Key>
-__global__ void __launch_bounds__(kTileThreads, 2) move_runs(const Key* x, Split split, SampleArrays arrays) {
+__global__ void __launch_bounds__(kTileThreads, 2)
+    move_runs(const Key* x, Split split, SampleArrays arrays, SorterLayout layout) {
   extern __shared__ __align__(16) std::byte shared[];
   __shared__ uint32_t shifts[kMaxParts];  // to a place in the row
   const Tile tile = tile_of_row(split.plan, split.tiles);
@@ -140,9 +134,8 @@ __global__ void __launch_bounds__(kTileThreads, 2) move_runs(const Key* x, Split
     elements[own.first + i * kWarp] = bits[i];
     labels[i] = words[i / 4] >> i % 4 * 8 & 0xff;
   }
-  std::byte* const exchange = shared + split.plan.tile_size() * sizeof(Key);
-  TileSorter sorter(split.plan.tile_size(), own.warp, warps, exchange,
-                    exchange + warps * TileSorter::kExchangeBytes);
+  TileSorter sorter(split.plan.tile_size(), own.warp, warps, shared + layout.exchange,
+                    shared + layout.counters);
   sorter.sort_by_own(labels, 1);
 
   Key* const to_elements = opaque(static_cast<Key*>(arrays.elements) + row_offset);
@@ -164,7 +157,7 @@ void split_into_parts(const Sort& p, const SamplePlan& plan, const SampleArrays&
   of_rows.buckets = plan.parts / p.rows();
   of_rows.oversampling = kPartOversampling;
   of_rows.is_split = false;
-  while (move_shared_bytes(of_rows) > shared_room(move_runs<uint64_t>)) of_rows.tile_threads /= 2;
+  while (SorterLayout(of_rows).end > shared_room(move_runs<uint64_t>)) of_rows.tile_threads /= 2;
   const int64_t tiles = of_rows.all_tiles(), threads = of_rows.tile_threads;
 
   Workspace results = arrays.for_samples;
@@ -181,7 +174,8 @@ void split_into_parts(const Sort& p, const SamplePlan& plan, const SampleArrays&
     launch(label_tiles<Key>, {tiles, int(threads), layout.end}, stream, x,
            KeyCodec<Key>(p.type, p.descending), split, layout);
     launch(place_runs, {plan.parts, kScanThreads}, stream, split, plan, arrays);
-    launch(move_runs<Key>, {tiles, int(threads), move_shared_bytes(of_rows)}, stream, x, split, arrays);
+    const SorterLayout sorter(of_rows);
+    launch(move_runs<Key>, {tiles, int(threads), sorter.end}, stream, x, split, arrays, sorter);
   });
 }
 

@@ -12,16 +12,13 @@ namespace gatherops::sorting {
 namespace {
 
 constexpr int kItems = SamplePlan::kItems;
+// All of a block's loads wait for its entry in the list of tiles, so an earlier block prefetches that.
+constexpr int kTilesAhead = 512;
 
-// Offsets in shared memory, which starts with the tile's elements.
-struct Layout {
-  int exchange, counters;
+struct Layout : SorterLayout {
   ClassifierLayout classifier;
 
-  explicit Layout(const SamplePlan& plan)
-      : exchange(plan.tile_size() * plan.key_bytes),
-        counters(exchange + plan.tile_threads / kWarp * TileSorter::kExchangeBytes),
-        classifier(plan, counters + (plan.tile_threads / kWarp + 1) * TileSorter::kCounterBytes) {}
+  explicit Layout(const SamplePlan& plan) : SorterLayout(plan), classifier(plan, end) {}
 };
 
 template <class Key>
@@ -32,6 +29,8 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
   __shared__ typename Classifier<Key>::Counts counts;
   const Classifier<Key> classifier(shared, layout.classifier, counts);
   const Tile tile = plan.is_split ? arrays.tiles[blockIdx.x] : tile_of_row(plan, tiles);
+  if (plan.is_split && threadIdx.x == 0)
+    prefetch_l2(arrays.tiles + min(blockIdx.x + kTilesAhead, gridDim.x - 1));
   if (tile.filled == 0) return;
   const OwnPlaces own(tile.filled);
   Key* const elements = reinterpret_cast<Key*>(shared);
@@ -64,8 +63,7 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
                     [&](uint32_t bucket, uint32_t start) { run_starts[bucket] = start; });
   };
 
-  // The vote tells the compiler that whole warps take the branch.
-  if (plan.with_indices || __any_sync(kAllLanes, __syncthreads_or(has_shared_key))) {
+  if (plan.with_indices || any_in_block(has_shared_key)) {
 #pragma unroll
     for (uint32_t bucket : buckets) atomicAdd(&classifier.starts[bucket], 1);
     scan();
