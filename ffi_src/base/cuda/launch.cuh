@@ -48,6 +48,23 @@ bool runs_in_clusters(void (*kernel)(Params...)) {
   return attributes.ptxVersion >= 90 && device_attribute(cudaDevAttrClusterLaunch);
 }
 
+constexpr int kPortableCluster = 8;  // blocks, which any GPU with clusters can hold in one
+
+// The most blocks that a cluster of `kernel` can have with these resources, or 0 if it can form none.
+template <class... Params>
+int max_cluster_blocks(void (*kernel)(Params...), int threads, int shared_bytes) {
+  if (!runs_in_clusters(kernel)) return 0;
+  const int room = shared_room(kernel);
+  if (shared_bytes > room) return 0;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room));
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+  const cudaLaunchConfig_t config{dim3(2 * kPortableCluster), dim3(threads),
+                                  static_cast<size_t>(shared_bytes)};
+  int blocks;
+  check(cudaOccupancyMaxPotentialClusterSize(&blocks, kernel, &config));
+  return blocks;
+}
+
 struct Grid {
   int64_t blocks;
   int threads;
@@ -57,7 +74,6 @@ struct Grid {
 
 template <class... Params, class... Args>
 void launch(void (*kernel)(Params...), Grid grid, Stream stream, const Args&... args) {
-  constexpr int kPortableCluster = 8;
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the problem needs more blocks than a grid has");
   if (grid.shared_bytes > 0) {
     // Always the most there is: the limit belongs to the kernel, which other threads launch too.

@@ -223,6 +223,8 @@ void launch_rows(Kernel kernel, const Sample& p, Stream stream) {
                         layout.tiles < blocks * kMinBlockTiles)) {
     blocks /= 2;
   }
+  if (blocks > kPortableCluster && blocks > max_cluster_blocks(kernel, kMaxThreads, shared_bytes))
+    blocks = kPortableCluster;
   if (!take_path("sample.cluster", blocks > 1 && runs_in_clusters(kernel))) {
     take_path("sample.block");
     blocks = 1;

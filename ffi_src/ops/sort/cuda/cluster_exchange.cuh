@@ -58,19 +58,4 @@ struct ClusterRuns {
 };
 #endif
 
-// Whether the GPU has clusters, and room for one of this shape.
-template <class... Params>
-bool fits_cluster(void (*kernel)(Params...), ClusterShape shape, int shared_bytes) {
-  if (!runs_in_clusters(kernel)) return false;
-  const int room = shared_room(kernel);
-  if (shared_bytes > room) return false;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room));
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
-  const cudaLaunchConfig_t config{dim3(shape.blocks), dim3(shape.tile.threads()),
-                                  static_cast<size_t>(shared_bytes)};
-  int max_blocks;
-  check(cudaOccupancyMaxPotentialClusterSize(&max_blocks, kernel, &config));
-  return shape.blocks <= max_blocks;
-}
-
 }  // namespace gatherops::sorting

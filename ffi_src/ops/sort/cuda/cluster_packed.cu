@@ -142,7 +142,8 @@ int shared_bytes(TileShape tile) { return tile.shared_bytes(sizeof(uint32_t), fa
 }  // namespace
 
 bool packed_cluster_fits(ClusterShape shape) {
-  return fits_cluster(packed_cluster_sort, shape, shared_bytes(shape.tile));
+  return shape.blocks <=
+         max_cluster_blocks(packed_cluster_sort, shape.tile.threads(), shared_bytes(shape.tile));
 }
 
 void sort_in_packed_clusters(const Sort& p, ClusterShape shape, Stream stream) {

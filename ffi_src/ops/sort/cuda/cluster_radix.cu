@@ -91,7 +91,8 @@ auto with_unpacked_word(int bytes, auto f) {
 bool cluster_fits(int key_bytes, ClusterShape shape) {
   if (key_bytes == 2) return packed_cluster_fits(shape);
   return with_unpacked_word(key_bytes, [&]<class Key>(Key) {
-    return fits_cluster(cluster_sort<Key>, shape, shape.tile.shared_bytes(key_bytes, true));
+    return shape.blocks <= max_cluster_blocks(cluster_sort<Key>, shape.tile.threads(),
+                                              shape.tile.shared_bytes(key_bytes, true));
   });
 }
 
