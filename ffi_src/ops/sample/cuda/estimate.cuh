@@ -39,7 +39,7 @@ __device__ __forceinline__ Bracket estimate(const Row<kType> row, bool counts, f
     for (uint32_t i = 0; i < row.kSize; ++i) {
       // Adding 2^23 leaves the nearest integer in the low bits.
       const uint32_t bin = __float_as_uint(fmaf(max - vector[i], per_logit, 0x1p23f)) ^ 0x4b000000 ^ flip;
-      if (bin < kBins && word + i / Vector::kPerWord < words) atomicAdd(bins + bin, 1);
+      atomicAdd(bins + (word + i / Vector::kPerWord < words ? min(bin, kBins) : kBins), 1);
     }
   }
   __syncthreads();

@@ -41,6 +41,9 @@ __device__ __forceinline__ uint32_t list_from_chunks(const Row<kType> row, float
                  max_queued = min(row.layout.capacity / 2, row.chunks() / 4 * 3);
   Key* list = list_memory<Key>();
   uint32_t* queue = reinterpret_cast<uint32_t*>(list + capacity);
+  // If each of a few chunks has such a token, so have most.
+  const uint32_t probed = row.chunks() / kWarp * lane_index();
+  if (__all_sync(kAllLanes, widen_logit<kType>(row.bests()[probed]) >= least)) return kTooMany;
   if (threadIdx.x == 0) queued = listed = 0;
   __syncthreads();
 
@@ -84,10 +87,14 @@ __device__ __forceinline__ uint32_t list_from_chunks(const Row<kType> row, float
   return listed <= capacity ? listed : kTooMany;
 }
 
+// Neighbours in the list mostly come from one tile. So a warp's lanes lie far apart, and their atomics on the
+// tiles seldom meet.
 template <class F>
 __device__ __forceinline__ void for_each_listed(uint32_t count, F f) {
-#pragma unroll 1
-  for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) f(list_memory<Key>()[i]);
+  const uint32_t run = (count + kWarp - 1) / kWarp | 1;  // an odd length spreads the lanes over the banks
+  const uint32_t first = lane_index() * run, end = min(first + run, count);
+#pragma unroll 2
+  for (uint32_t i = first + warp_index(); i < end; i += warp_count()) f(list_memory<Key>()[i]);
 }
 
 constexpr uint32_t kFinalists = 2 * kWarp;

@@ -51,7 +51,8 @@ struct Tally {
 };
 
 __device__ __forceinline__ uint32_t* shared_bins() {
-  __shared__ __align__(16) uint32_t bins[kBins];
+  // A further one takes what is out of range, which spares a branch.
+  __shared__ __align__(16) uint32_t bins[kBins + 1];
   return bins;
 }
 

@@ -235,11 +235,12 @@ void launch_rows(Kernel kernel, const Sample& p, Stream stream) {
   const int64_t residents =
       std::min(ceil_div(p.rows, processors),
                device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / block_bytes);
-  // Every warp slows the leader's search, so a block gets the most only for many tiles.
+  // Every warp slows the leader's search, so a block gets the most only for many tiles, or to have one for
+  // each.
+  constexpr int kMaxWarps = kMaxThreads / kWarp;
   const int64_t block_tiles = ceil_div(layout.tiles, blocks);
-  const int64_t warps = block_tiles > 4 * kUsualWarps
-                            ? kMaxThreads / kWarp
-                            : std::min<int64_t>(std::bit_ceil<uint64_t>(block_tiles), kUsualWarps);
+  const int64_t most = block_tiles > 4 * kUsualWarps || block_tiles <= kMaxWarps ? kMaxWarps : kUsualWarps;
+  const int64_t warps = std::min<int64_t>(std::bit_ceil<uint64_t>(block_tiles), most);
   const int64_t threads = std::min(kMaxThreads / residents / kThreadStep * kThreadStep, warps * kWarp);
   const Grid grid{p.rows * blocks, static_cast<int>(std::max<int64_t>(threads, kMinThreads)), shared_bytes,
                   blocks};
