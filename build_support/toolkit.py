@@ -17,7 +17,8 @@ from pathlib import Path
 NVCC_WHEELS = [
     f"nvidia-{name}==13.2.*" for name in ("cuda-nvcc", "nvvm", "cuda-crt", "cuda-runtime", "cuda-cccl")
 ]
-OLDEST_NVCC = "12.4"
+# For sm_90, ptxas 12.4 puts the result of a warp reduction into the wrong half of a register pair.
+OLDEST_NVCC = "12.6"
 
 #: For a build that sees no GPU. Code for sm_80 also runs on sm_86 and sm_89.
 EVERY_GPU = [75, 80, 90, 100, 120]

@@ -89,14 +89,6 @@ class BlockSort {
   __device__ uint4* counter_row(int warp) const { return counters_ + warp * kWarp; }
   __device__ int place(int item) const { return warp_ * kWarpItems + item * kWarp + lane(); }
 
-  __device__ __forceinline__ static unsigned peers(uint32_t digit) {
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 6
-    // With ballots, these versions of ptxas run out of predicates in the interpolation sort's kernels.
-    if constexpr (kSpareWarps) return __match_any_sync(kAllLanes, digit);
-#endif
-    return lanes_with_same_digit<kDigitBits>(digit);
-  }
-
   __device__ __forceinline__ void sort_by_digit(int byte) {
     uint16_t* counts = reinterpret_cast<uint16_t*>(counter_row(warp_));
     if (!is_spare()) counter_row(warp_)[lane()] = {};
@@ -107,7 +99,7 @@ class BlockSort {
 #pragma unroll
     for (int i = 0; i < kItems && !is_spare(); ++i) {
       const uint32_t mine = digit(words_[i], byte);
-      const uint32_t rank = count_in_lane_order(counts, mine, peers(mine));
+      const uint32_t rank = count_in_lane_order(counts, mine, lanes_with_same_digit<kDigitBits>(mine));
       ranks[i / 2] = i % 2 ? ranks[i / 2] + (rank << 16) : rank;
     }
     __syncthreads();
