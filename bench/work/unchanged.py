@@ -1,5 +1,7 @@
 """Code that was written without this package, as it stands and under ``accelerate``."""
 
+import importlib
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,9 @@ from numpy.random import Generator
 
 from bench.work import Shape, Work
 from bench.work.data import random
+
+# Rows are prepared in threads, and two that enter a package's circular imports at once can deadlock.
+_IMPORTING = threading.Lock()
 
 
 def _distance_to_uniform(x: Array) -> Array:
@@ -71,6 +76,10 @@ _PROGRAMS: dict[str, Callable[[Array], Any]] = {
 
 def unchanged(rng: Generator, shape: Shape, dtype: str, f: str) -> Work:
     program = _PROGRAMS[f]
+    library, dot, _ = f.partition(".")
+    if dot:
+        with _IMPORTING:
+            importlib.import_module(library)
     return Work(
         (random(rng, shape, dtype),), lambda ops, x: ops.accelerate(program)(x), {"as_written": program}
     )
