@@ -16,7 +16,7 @@ def needing_other_hardware(platform):
     newest = newest_architecture()
     return {
         *["sort.cluster", "sample.cluster"] * (newest < 900),
-        *["sample.shared_summaries"] * (newest < 800),
+        *["sample.shared_summaries", "sample.crowded"] * (newest < 800),
     }
 
 

@@ -167,6 +167,7 @@ CALLS = {
 
 PATHS = [
     (check_sample, 40, 777, np.float16),
+    (check_sample, 1000, 130),
     (check_sample, 24, 20_001, jnp.bfloat16),
     (check_sample, 8, 160_000),
 ]

@@ -32,6 +32,11 @@ def test_mixed_requests_of_long_rows(cuda, rows, n, dtype):
     check_sample(cuda, rows, n, dtype)
 
 
+@pytest.mark.parametrize("n, dtype", [(1000, np.float16), (2047, jnp.bfloat16), (9001, np.float32)])
+def test_more_rows_than_a_gpu_holds_at_once(cuda, n, dtype):
+    check_sample(cuda, 1200, n, dtype)
+
+
 @pytest.mark.parametrize("n, dtype", [(4100, np.float32), (20_001, jnp.bfloat16), (160_000, np.float32)])
 def test_lists_on_both_sides_of_the_length_that_is_sorted(cuda, n, dtype):
     check_sample(cuda, 200, n, dtype, top_ks=[2, 8, 9, 20, 64, 127, 128, 129, 255, 256, 257])

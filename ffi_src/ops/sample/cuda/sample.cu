@@ -16,6 +16,8 @@ namespace {
 
 // These leave a thread 96 registers. With fewer the search spills, and its every step waits for a reload.
 constexpr int kMaxThreads = 640, kMinThreads = kScanThreads, kUsualWarps = 16;
+// The threads of a processor at 64 registers each. They spill, but with many small blocks more of them run.
+constexpr int kCrowdedThreads = 1024;
 constexpr int kMaxBlocks = 16;  // of a cluster
 // With fewer tiles in a row, or for each block, a cluster's barriers cost more than its blocks save.
 constexpr int kMinClusterTiles = 96, kMinBlockTiles = 16;
@@ -148,8 +150,8 @@ __device__ __forceinline__ void begin_row(const Arguments& a) {
   Team::sync();
 }
 
-template <FloatType kType>
-__global__ void __launch_bounds__(kMaxThreads, 1) sample_rows(const __grid_constant__ Arguments a) {
+template <FloatType kType, int kProcessorThreads>
+__global__ void __launch_bounds__(kProcessorThreads, 1) sample_rows(const __grid_constant__ Arguments a) {
   begin_row<kType>(a);
   if (Team::block() > 0) {
     while (join_pass<kType>()) continue;
@@ -203,7 +205,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1) sample_rows(const __grid_const
 
 using Kernel = void (*)(Arguments);
 
-void launch_rows(Kernel kernel, const Sample& p, Stream stream) {
+void launch_rows(Kernel kernel, Kernel crowded_kernel, const Sample& p, Stream stream) {
   const int logit_bytes = bytes_of(p.logits.type);
   const Layout layout(p.logits.n, logit_bytes, max_shared_bytes());
   const int64_t row_scratch = scratch_bytes(p.logits.n, logit_bytes), processors = multiprocessors();
@@ -241,18 +243,28 @@ void launch_rows(Kernel kernel, const Sample& p, Stream stream) {
   const int64_t block_tiles = ceil_div(layout.tiles, blocks);
   const int64_t most = block_tiles > 4 * kUsualWarps || block_tiles <= kMaxWarps ? kMaxWarps : kUsualWarps;
   const int64_t warps = std::min<int64_t>(std::bit_ceil<uint64_t>(block_tiles), most);
-  const int64_t threads = std::min(kMaxThreads / residents / kThreadStep * kThreadStep, warps * kWarp);
-  const Grid grid{p.rows * blocks, static_cast<int>(std::max<int64_t>(threads, kMinThreads)), shared_bytes,
+  const auto share_of = [&](int processor_threads) -> int {
+    const int64_t share = processor_threads / residents / kThreadStep * kThreadStep;
+    return clamp(share, kMinThreads, std::max<int64_t>(warps * kWarp, kMinThreads));
+  };
+  // Spills pay only where blocks of the fewest threads leave work waiting for registers.
+  const bool is_crowded =
+      take_path("sample.crowded",
+                share_of(kMaxThreads) == kMinThreads && residents * share_of(kCrowdedThreads) > kMaxThreads);
+  const Grid grid{p.rows * blocks, share_of(is_crowded ? kCrowdedThreads : kMaxThreads), shared_bytes,
                   blocks};
-  launch(kernel, grid, stream, Arguments(p, layout, shares ? nullptr : scratch));
+  launch(is_crowded ? crowded_kernel : kernel, grid, stream,
+         Arguments(p, layout, shares ? nullptr : scratch));
 }
 
 }  // namespace
 }  // namespace sampling
 
 void run(const Sample& p, Stream stream) {
-  with_logit_type(p.logits.type,
-                  [&](auto type) { sampling::launch_rows(sampling::sample_rows<type()>, p, stream); });
+  using namespace sampling;
+  with_logit_type(p.logits.type, [&](auto type) {
+    launch_rows(sample_rows<type(), kMaxThreads>, sample_rows<type(), kCrowdedThreads>, p, stream);
+  });
 }
 
 }  // namespace gatherops
