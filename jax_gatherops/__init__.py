@@ -27,7 +27,7 @@ from jax_gatherops._src.ops.top_log_probs import top_log_probs
 # isort: split
 from jax_gatherops import reference  # made from the functions above
 
-__version__ = "0.3.2"
+__version__ = "0.4.0"
 
 __all__ = [
     "EXPORT_CHECKS",
