@@ -12,14 +12,14 @@ from jax.interpreters import ad
 
 from jax_gatherops._src.core.arguments import Data
 from jax_gatherops._src.core.derivatives import is_zero, no_tangents
-from jax_gatherops._src.core.logits import LogitChecks, option_labels, rounded
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, public
 from jax_gatherops._src.core.signature import Dim, Scratch, Signature, Split
-from jax_gatherops._src.ops import vocabulary
-from jax_gatherops._src.ops.softmax import VOCABULARY, plain_softmax, softmax_tangents, take_plainly
 from jax_gatherops._src.ops.sort import Sorted
 from jax_gatherops._src.ops.top_k import TOP_K, WHOLE_TOP_K
+from jax_gatherops._src.shared import vocabulary
+from jax_gatherops._src.shared.logits import LogitChecks, option_labels, rounded
+from jax_gatherops._src.shared.softmax import VOCABULARY, plain_softmax, softmax_tangents, take_plainly
 
 
 def _top_log_probs(logits: Array, temperature: Array, *, k: Dim, parts: int) -> Signature:

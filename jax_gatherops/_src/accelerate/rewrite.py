@@ -11,8 +11,8 @@ from jax import lax
 from jax.extend import linear_util
 from jax.extend.core import ClosedJaxpr, DropVar, Jaxpr, JaxprEqn, Primitive
 
-from jax_gatherops._src.ops.accelerate.report import Site, report
-from jax_gatherops._src.ops.accelerate.stand_ins import STAND_INS, Hints
+from jax_gatherops._src.accelerate.report import Site, report
+from jax_gatherops._src.accelerate.stand_ins import STAND_INS, Hints
 
 #: The primitives whose jaxprs XLA compiles as ordinary code. A Pallas kernel, for one, is no such code.
 _CONTAINERS = {

@@ -14,9 +14,9 @@ from jax import Array, lax
 from jax.extend.core import Primitive, primitives
 from jax.interpreters import mlir, xla
 
+from jax_gatherops._src.accelerate.border import gather_pays, reason_to_leave
 from jax_gatherops._src.core import moves, sharding
 from jax_gatherops._src.core.primitive import Op
-from jax_gatherops._src.ops.accelerate.border import gather_pays, reason_to_leave
 from jax_gatherops._src.ops.gather import take_last
 from jax_gatherops._src.ops.sort import sort_signature
 from jax_gatherops._src.ops.top_k import top_k_signature

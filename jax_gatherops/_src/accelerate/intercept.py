@@ -12,9 +12,9 @@ from jax.extend import linear_util
 from jax.extend.core import Primitive, set_current_trace, take_current_trace
 from jax.interpreters import ad, batching
 
-from jax_gatherops._src.ops.accelerate.report import Site, report
-from jax_gatherops._src.ops.accelerate.rewrite import Rewriter
-from jax_gatherops._src.ops.accelerate.stand_ins import STAND_INS, Hints
+from jax_gatherops._src.accelerate.report import Site, report
+from jax_gatherops._src.accelerate.rewrite import Rewriter
+from jax_gatherops._src.accelerate.stand_ins import STAND_INS, Hints
 
 P = ParamSpec("P")
 T = TypeVar("T")

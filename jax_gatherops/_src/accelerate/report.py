@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend import source_info_util
 
-from jax_gatherops._src.ops.accelerate.border import reason_to_leave
+from jax_gatherops._src.accelerate.border import reason_to_leave
 
 _logger = logging.getLogger("jax_gatherops")
 

@@ -17,10 +17,10 @@ from jax.interpreters import ad
 
 from jax_gatherops._src.core import moves
 from jax_gatherops._src.core.derivatives import is_zero, sum_shared
-from jax_gatherops._src.core.logits import is_greedy, log_weights, option_labels
 from jax_gatherops._src.core.primitive import Composite, Op
 from jax_gatherops._src.core.signature import Signature, Split
-from jax_gatherops._src.ops import vocabulary
+from jax_gatherops._src.shared import vocabulary
+from jax_gatherops._src.shared.logits import is_greedy, log_weights, option_labels
 
 VOCABULARY = "vocabulary"
 _LEAST_Z = -200.0  # whose weight is 0 in float32
