@@ -1,8 +1,10 @@
-// Named choices between kernels, which tests can watch and steer. Not public API.
+// Named choices between kernels, which tests and benchmarks can watch and steer. Not public API.
 //
 // A launcher tries its kernels from the most specialised to the most general:
-//   if (take_path("sort.registers", p.n <= kMaxRegisterRow)) return sort_in_registers(p, stream);
-// Turning a path off sends its inputs to the next one, so every kernel can be run on one machine.
+//   if (take_path("op.short_rows", p.n <= kShortRow)) return run_short_rows(p, stream);
+//   note_path("op.any_rows");
+//   run_any_rows(p, stream);
+// Turning a path off sends its inputs to the next one, so every kernel can be run and timed on one machine.
 #pragma once
 
 #include <atomic>
@@ -47,6 +49,14 @@ class PathLog {
   std::set<std::string> disabled_, taken_;
 };
 
-inline bool take_path(const char* name, bool fits = true) { return fits && PathLog::instance().take(name); }
+// Whether to run a kernel that has an alternative: the problem suits it, and nobody has turned it off.
+inline bool take_path(const char* name, bool suits = true) { return suits && PathLog::instance().take(name); }
+
+// Records that a kernel without an alternative runs.
+inline void note_path(const char* name) { PathLog::instance().take(name); }
+
+// Whether a test asks for bad luck that real inputs almost never have, such as a misleading sample. It does
+// so by turning off this name, which begins with "luck.".
+inline bool has_bad_luck(const char* name) { return !PathLog::instance().take(name); }
 
 }  // namespace gatherops

@@ -29,7 +29,7 @@ auto vectorized(F f) {
 #ifdef __x86_64__
   if (take_path("cpu.avx2", detail::has_avx2())) return detail::call_with_avx2(f);
 #endif
-  take_path("cpu.baseline");
+  note_path("cpu.baseline");
   return detail::call_with_baseline(f);
 }
 

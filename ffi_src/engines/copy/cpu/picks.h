@@ -15,7 +15,7 @@ void for_picks(const ThreadPool& pool, int64_t batch, const Picks& picks, int64_
                const Visit& visit) {
   const int64_t count = batch * picks.count;
   if (!take_path("cpu.picks.plain", unmapped && picks.map.is_identity() && picks.ids.is_int32())) {
-    take_path("cpu.picks.general");
+    note_path("cpu.picks.general");
     return for_slices(pool, count, slice_bytes, [&](auto slices, int64_t begin, int64_t end) {
       const auto entry_of = [](const BatchMap& map, int64_t entry) { return map(entry); };
       for_row_parts(begin, end, picks.count, [=](int64_t entry, int64_t first, int64_t last) {

@@ -58,7 +58,7 @@ inline int choose_mover(const Copy& copy, uintptr_t out_bits) {
   if (take_path("copy.vectors", word == kVectorBytes)) return word;
   const bool can_shift = out_bits % kVectorBytes == 0 && copy.slice_bytes >= kMinShiftedWords * word;
   if (take_path("copy.shifted", can_shift)) return kShiftedMover;
-  take_path("copy.words");
+  note_path("copy.words");
   return std::min(word, 8);
 }
 

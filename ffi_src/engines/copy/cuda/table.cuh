@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kCopyThreads, resident_blocks(kCopyThreads, kT
 template <class Source, int kCapacity>
 void copy_through_table(const Copy& copy, const Source& source, const Results<kCapacity>& results,
                         Stream stream) {
-  take_path("copy.table");
+  note_path("copy.table");
   const int mover = choose_mover(copy, results.address_bits());
   const int most = copy.slice_bytes > kMaxNarrowTableSlice
                        ? kTableTileBytes

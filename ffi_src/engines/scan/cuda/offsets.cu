@@ -102,7 +102,7 @@ const void* scan(const Counts& counts, Stream stream) {
            log_lanes, offsets);
     return offsets;
   }
-  take_path("scan.blocks");
+  note_path("scan.blocks");
   const Grid grid{counts.rows * chunks.per_row, kThreads};
   if (chunks.per_row > 1) launch(sum_chunks<Word>, grid, stream, counts, chunks, chunk_sums);
   launch(scan_chunks<Word>, grid, stream, counts, chunks, chunk_sums, offsets);

@@ -51,7 +51,7 @@ void run(const SegmentSum& p, Stream stream) {
   const int64_t entry_bytes = (p.counts.total + segments) * p.width * bytes_of(p.type);
   const bool are_tiny = !p.order && p.batch >= kMinTinyEntries && entry_bytes <= kMaxTinyEntryBytes;
   if (!are_tiny && try_tiles(p, stream)) return;
-  take_path("segment_sum.sequential");
+  note_path("segment_sum.sequential");
   const Offsets offsets = offsets_of(p.counts, stream);
   with_float(p.type, [&]<class Float>(std::type_identity<Float>) {
     launch(sum_sequentially<Float>, {ceil_div(p.batch * segments * p.width, kThreads), kThreads}, stream, p,

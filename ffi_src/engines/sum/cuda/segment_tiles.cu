@@ -173,7 +173,7 @@ bool try_tiles(const SegmentSum& p, Stream stream) {
   const Strips& strips = plan.strips;
   const int64_t borders = plan.carries.count;
   if (!plan.scans_in_block) {
-    take_path("segment_sum.scan_first");
+    note_path("segment_sum.scan_first");
     plan.offsets = offsets_of(p.counts, stream);
     const Grid grid{ceil_div(borders * kWarp, kThreads), kThreads};
     if (borders > 0 && !p.has_borders)

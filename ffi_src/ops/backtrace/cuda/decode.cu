@@ -130,7 +130,7 @@ void run(const BeamDecode& p, Stream stream) {
                                  trellis.batch * trellis.sources * trellis.beams * sizeof(int32_t), stream));
   }
   if (beam::run_on_chip(p, stream)) return;
-  take_path("beam_decode.off_chip");
+  note_path("beam_decode.off_chip");
   beam::decode_off_chip(p, stream);
 }
 

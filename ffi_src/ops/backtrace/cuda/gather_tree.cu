@@ -147,7 +147,7 @@ Trace trace_paths(const GatherTree& p, double work, Stream stream) {
   };
   Workspace scratch = p.scratch;
   if (!take_path("beam.chunks", Costs(trellis, p.paths, work).prefers_chunks() && scratch.fits(carve))) {
-    take_path("beam.whole_paths");
+    note_path("beam.whole_paths");
     return {WalkGrid(trellis, trellis.steps, p.paths), nullptr};
   }
   const Level level = carve(scratch);

@@ -73,7 +73,7 @@ void combine(const Combine& p, Stream stream) {
 
 void run(const Combine& p, Stream stream) {
   const bool vectors = take_path("combine.vectors", widest_word(p) == kVectorBytes);
-  if (!vectors) take_path("combine.elements");
+  if (!vectors) note_path("combine.elements");
   sum::with_float(p.type, [&]<class Float>(std::type_identity<Float>) {
     if (vectors) return combine<Float, Share<Vector, 2>, 2>(p, stream);
     combine<Float, Share<WordOf<sizeof(Float)>, kVectorBytes / sizeof(Float)>, 4>(p, stream);

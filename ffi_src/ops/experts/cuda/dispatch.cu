@@ -49,7 +49,7 @@ void dispatch(const Dispatch& p, Stream stream) {
 void run(const Dispatch& p, Stream stream) {
   const int word = widest_word(p);
   if (take_path("dispatch.vectors", word == kVectorBytes)) return dispatch<Share<Vector, 2>, 4>(p, stream);
-  take_path("dispatch.words");
+  note_path("dispatch.words");
   with_word(word, [&]<class Word>(Word) { dispatch<Share<Word, sizeof(Word) < 8 ? 8 : 4>, 4>(p, stream); });
 }
 

@@ -86,7 +86,7 @@ void differentiate(const CombineGradients& p, Stream stream) {
 
 void run(const CombineGradients& p, Stream stream) {
   const bool vectors = take_path("combine.gradients.vectors", widest_word(p) == kVectorBytes);
-  if (!vectors) take_path("combine.gradients.elements");
+  if (!vectors) note_path("combine.gradients.elements");
   sum::with_float(p.type, [&]<class Float>(std::type_identity<Float>) {
     if (vectors) return differentiate<Float, Share<Vector, 4>>(p, stream);
     differentiate<Float, Share<WordOf<sizeof(Float)>, kVectorBytes / sizeof(Float)>>(p, stream);

@@ -99,7 +99,7 @@ void run(const ScatterSum& p, const ThreadPool& pool) {
       return pool.for_ranges(p.batch, entry_cost,
                              [&](int64_t begin, int64_t end) { sum_narrow<Float>(p, begin, end); });
     }
-    take_path("cpu.scatter_sum.wide");
+    note_path("cpu.scatter_sum.wide");
     // Every task that has a part of an entry reads all of its ids, so an entry has no more parts than
     // columns.
     pool.for_ranges(p.batch * p.width, entry_cost / p.width, [&](int64_t begin, int64_t end) {

@@ -137,7 +137,7 @@ void scatter(const Scatter& p, Stream stream) {
     return launch(scatter_tiles<Word>, grid, stream, tiles, updates_of<CompactIndex>(p), out);
   }
 
-  take_path("scatter.zero_first");
+  note_path("scatter.zero_first");
   check(cudaMemsetAsync(out, 0, p.batch * entry_words * kWordBytes, stream));
   if (const int64_t all = p.batch * update_words; all > 0) {
     launch(scatter_words<Word>, {ceil_div(all, kMinThreads), kMinThreads}, stream, all,

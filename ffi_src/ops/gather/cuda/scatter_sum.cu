@@ -123,7 +123,7 @@ void run(const ScatterSum& p, Stream stream) {
   const bool orders = p.grouping.bytes_left() > 0 &&
                       IdGroups::pay(p.picks.count, p.picks.limit, p.width * accumulator_bytes(p.type));
   if (orders && (try_scatter_by_sort(p, stream) || try_scatter_by_groups(p, stream))) return;
-  take_path("scatter_sum.lists");
+  note_path("scatter_sum.lists");
   sum::scatter_by_lists(p, stream);
 }
 

@@ -86,7 +86,7 @@ void group_by_sorting(const GroupBy& p, int64_t first_row, int64_t last_row, con
 void run(const GroupBy& p, const ThreadPool& pool) {
   const bool counting =
       take_path("cpu.group_by.counting", p.groups <= std::min(kMaxCountedGroups, kMaxGroupsPerId * p.n));
-  if (!counting) take_path("cpu.group_by.sort");
+  if (!counting) note_path("cpu.group_by.sort");
   const int64_t row_cost =
       p.n * (counting ? Histograms::kItemCost : kSortItemCost) + p.groups * sizeof(int32_t);
   pool.for_ranges(p.rows, row_cost, [&](int64_t begin, int64_t end) {

@@ -6,7 +6,7 @@ namespace gatherops {
 
 void run(const GroupBy& p, Stream stream) {
   if (p.groups <= grouping::kMaxCountedGroups) return grouping::group_by_counting(p, stream);
-  take_path("group_by.sort");
+  note_path("group_by.sort");
   grouping::group_by_sorting(p, stream);
 }
 

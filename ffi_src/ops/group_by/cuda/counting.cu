@@ -232,7 +232,7 @@ GroupTiling choose_tiling(const GroupBy& p, int64_t blocks_to_fill_gpu) {
       std::min({kMaxWarpTile / p.n, kMaxSharedRowBins / row_bins, p.rows / blocks_to_fill_gpu});
   if (take_path("group_by.shared_tile", rows_in_tile > 1)) return tiling(rows_in_tile, rows_in_tile * p.n);
   if (take_path("group_by.one_tile", p.n <= longest) || p.n <= shortest) return tiling(1, p.n);
-  take_path("group_by.tiles");
+  note_path("group_by.tiles");
   const int64_t tiles = std::max({ceil_div(p.n, longest), blocks_to_fill_gpu / p.rows, int64_t{2}});
   return tiling(1, std::max(round_up(ceil_div(p.n, tiles), kMaxWarpTile), shortest));
 }

@@ -185,7 +185,7 @@ void launch_reorder(const Reorder& p, Stream stream) {
 }  // namespace
 
 void run(const Reorder& p, Stream stream) {
-  take_path("reorder.strips");
+  note_path("reorder.strips");
   uintptr_t alignment = p.slice_bytes;
   for (int i = 0; i < p.leaves; ++i) alignment |= address_of(p.x[i]);
   // Only vectors may be stored in part, so a narrower word must divide the positions too.

@@ -143,7 +143,7 @@ void repeat_narrow(Slices slices, const std::byte* x, int64_t count, int64_t tim
 void run(const Repeat& p, const ThreadPool& pool) {
   const int64_t times = p.times, width = p.slice_bytes;
   const bool padded = take_path("cpu.repeat.padded", width <= kMaxPaddedWidth && times <= kMinRunCount);
-  if (!padded) take_path("cpu.repeat.runs");
+  if (!padded) note_path("cpu.repeat.runs");
   for_slices(pool, p.slices * times, width, [&](auto slices, int64_t begin, int64_t end) {
     const auto write = [&](int64_t from, int64_t to) {
       const Segment segment{from / times, from / times * times};

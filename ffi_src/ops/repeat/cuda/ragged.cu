@@ -36,7 +36,7 @@ Scan prepare_scan(const RaggedRepeat& p, Stream stream) {
   if (take_path("ragged.scan_in_block", few && counts.total <= INT32_MAX / most_totals)) {
     return {{}, static_cast<uint32_t>(most_totals * counts.total), (n + 1) * int64_t{sizeof(uint32_t)}};
   }
-  take_path("ragged.scan_first");
+  note_path("ragged.scan_first");
   return {offsets_of(counts, stream)};
 }
 
@@ -134,7 +134,7 @@ void run(const RaggedRepeat& p, Stream stream) {
   if (take_path("ragged.compact", compact)) {
     return copy_through_table(copy, RaggedSource<CompactIndex>(p, scan), into(p.out), stream);
   }
-  take_path("ragged.general");
+  note_path("ragged.general");
   copy_through_table(copy, RaggedSource<GeneralIndex>(p, scan), into(p.out), stream);
 }
 

@@ -119,7 +119,7 @@ void run(const Repeat& p, Stream stream) {
   const bool aligned = (address_of(p.x) | address_of(p.out)) % kVectorBytes == 0;
   const bool narrow = p.slice_bytes % kVectorBytes != 0 && cycle_of(p.slice_bytes) <= kMaxSliceCycle;
   if (take_path("repeat.patterns", aligned && narrow)) return repeat_narrow(p, stream);
-  take_path("repeat.engine");
+  note_path("repeat.engine");
   const Copy copy{p.slices * p.times, p.slice_bytes, address_of(p.x), {}, /*rereads=*/true};
   const bool compact = are_compact({copy.slices, p.slice_bytes});
   if (compact && try_direct_copy(copy, RepeatSource<CompactIndex>(p), into(p.out), stream)) return;

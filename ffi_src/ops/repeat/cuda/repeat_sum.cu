@@ -284,7 +284,7 @@ void run(const RepeatSum& p, Stream stream) {
   const int64_t bytes = p.slices * std::max<int64_t>(p.times, 1) * slice_bytes;
   if (take_path("repeat_sum.direct", suits_direct && bytes <= kMaxDirectBytes)) return sum_direct(p, stream);
   if (take_path("repeat_sum.tiles", p.times * strip_bytes <= kMaxTileBytes)) return sum_short(p, stream);
-  take_path("repeat_sum.streams");
+  note_path("repeat_sum.streams");
   sum_long(p, stream);
 }
 

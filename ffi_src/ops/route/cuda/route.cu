@@ -218,7 +218,7 @@ void run(const Route& p, Stream stream) {
       p.scratch.bytes_left() >= p.batch * Route::grouping_scratch(p.n, p.num_experts).least;
   if (take_path("route.grouping", has_scratch && p.n > Route::kMaxCountedVisits) || !can_count)
     return route_by_grouping(p, stream);
-  take_path("route.counting");
+  note_path("route.counting");
   route_by_counting(p, stream);
 }
 

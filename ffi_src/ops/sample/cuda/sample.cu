@@ -216,7 +216,7 @@ void launch_rows(Kernel kernel, Kernel crowded_kernel, const Sample& p, Stream s
                 summaries = summary_bytes(layout.tiles, logit_bytes);
   const bool shares =
       row_scratch == 0 || take_path("sample.shared_summaries", list_bytes + summaries <= room);
-  if (!shares) take_path("sample.global_summaries");
+  if (!shares) note_path("sample.global_summaries");
   const int64_t shared_bytes = list_bytes + (shares ? summaries : 0);
 
   // Clusters take a processor for each block. Not all of those can form clusters of more than two.
@@ -228,7 +228,7 @@ void launch_rows(Kernel kernel, Kernel crowded_kernel, const Sample& p, Stream s
   if (blocks > kPortableCluster && blocks > max_cluster_blocks(kernel, kMaxThreads, shared_bytes))
     blocks = kPortableCluster;
   if (!take_path("sample.cluster", blocks > 1 && runs_in_clusters(kernel))) {
-    take_path("sample.block");
+    note_path("sample.block");
     blocks = 1;
   }
   // Where there are rows enough, several blocks to a processor hide each other's barriers.

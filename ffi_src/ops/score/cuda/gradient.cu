@@ -104,7 +104,7 @@ void run(const SoftmaxGradient& p, Stream stream) {
     launch(write_tiles<kType>, {ceil_div(p.rows * tiles, kWarps), kThreads}, stream, p,
            Divisor<uint64_t>(tiles), uint32_t(has_few_picks ? p.k : 0));
     if (has_few_picks) return;
-    take_path("softmax_gradient.many_picks");
+    note_path("softmax_gradient.many_picks");
     launch(write_picks<kType>, {ceil_div(p.rows * p.k, kThreads), kThreads}, stream, p,
            Divisor<uint64_t>(p.k));
   });

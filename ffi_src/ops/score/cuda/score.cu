@@ -152,7 +152,7 @@ void run(const ScoreTokens& p, Stream stream) {
   with_logit_type(p.logits.type, [&]<FloatType kType>(FloatTypeConstant<kType>) {
     if (take_path("score.rows", suits_one_warp(p)))
       return launch(score_rows<kType>, warps(p.rows), stream, p);
-    take_path("score.chunks");
+    note_path("score.chunks");
     const int64_t chunks = softmax_chunks(p.logits.n, bytes_of(kType));
     ChunkScore* scores = Workspace(p.scratch).take<ChunkScore>(p.rows * chunks);
     launch(score_chunks<kType>, warps(p.rows * chunks), stream, p, Divisor<uint64_t>(chunks), Lookahead(p),

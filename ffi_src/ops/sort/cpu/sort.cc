@@ -33,7 +33,7 @@ class RowSorter {
     if (counting_) {
       histograms_.emplace(n, kBins, pool);
     } else {
-      take_path(n <= kMaxCachedItems ? "cpu.sort.cached" : "cpu.sort.long");
+      note_path(n <= kMaxCachedItems ? "cpu.sort.cached" : "cpu.sort.long");
     }
   }
 
@@ -164,7 +164,7 @@ void run(const SortPrefix& prefix, const ThreadPool& pool) {
   if (take_path("cpu.sort.network", suits_network(p))) return sort_by_network(p, keep, pool);
   with_word(p.type.bytes, [&]<class Key>(Key) {
     if (p.inner == 1) return sort_contiguous<Key>(p, keep, pool);
-    take_path("cpu.sort.strided");
+    note_path("cpu.sort.strided");
     sort_strided<Key>(p, keep, pool);
   });
 }

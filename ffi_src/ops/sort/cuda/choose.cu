@@ -150,10 +150,10 @@ void run(const Sort& p, Stream stream) {
   if (const Launcher in_blocks = has_scratch(p) ? nullptr : choose_block_sort(p)) return in_blocks(p, stream);
   const Plan plan = plan_onesweep(p, processors);
   if (!has_scratch(p) || (p.n <= kMaxLongEnumeratedRow && plan.bytes() > p.scratch.bytes_left())) {
-    take_path("sort.long_enumeration");
+    note_path("sort.long_enumeration");
     return sort_by_long_enumeration(p, stream);
   }
-  take_path("sort.onesweep");
+  note_path("sort.onesweep");
   sort_long_rows(p, plan, stream, [&](const Sort& rows, const Arrays& arrays) {
     sort_by_onesweep(rows, plan, arrays, stream);
   });

@@ -81,7 +81,7 @@ SamplePlan plan_for(const Sort& p, int parts) {
                                   .key_bytes = p.type.bytes,
                                   .with_indices = p.indices != nullptr,
                                   .is_split = parts > 1});
-  if (!take_path("sort.sample_roomy")) plan.buckets = std::max(plan.buckets / 2, 2);  // for tests of overflow
+  if (has_bad_luck("luck.sort.even_buckets")) plan.buckets = std::max(plan.buckets / 2, 2);
   const int fewest = plan.is_split ? kMidTileThreads : kMinTileThreads;
   plan.tile_threads = clamp(std::bit_ceil<uint32_t>(plan.buckets), fewest, kMaxTileThreads);
   const auto room = [&] { return max_shared_bytes() / (plan.tile_threads > kMidTileThreads ? 2 : 1); };

@@ -194,7 +194,7 @@ void run(const TopK& p, const ThreadPool& pool) {
     if (take_path("cpu.top_k.threshold", depth_of<Key>(p.n, p.k) >= kMinDepth<Key> && !prefers_network)) {
       return select_rows<Key>(p, pool);
     }
-    take_path("cpu.top_k.sort");
+    note_path("cpu.top_k.sort");
     run(SortPrefix{{p.rows, p.n, 1, p.type, p.largest, p.x, p.values, p.indices, {}}, p.k}, pool);
   });
 }

@@ -83,7 +83,7 @@ void select_in_passes(const TopK& p, const Candidates& candidates, const Selecte
   if (take_path("top_k.stream", prefers_streams(p, slots)) || !fits_grid) {
     return select_in_streams(p, candidates, out, stream);
   }
-  take_path("top_k.grid");
+  note_path("top_k.grid");
   select_in_grid(p, candidates, out, scratch, stream);
 }
 
@@ -102,7 +102,7 @@ void select_best(const TopK& p, const Pyramid& pyramid, const Arrays& arrays, co
   if (levels.count == 1) return select_in_passes(p, {levels.top()}, out, arrays.beside_values, stream);
 
   // Each of the two selections is a stage of its own, and the chosen chunks wait in the result.
-  take_path("top_k.stages");
+  note_path("top_k.stages");
   const Selected chunks{nullptr, p.indices, false};
   if (const Levels top{{levels.top()}, 1}; fits_block(p, top)) {
     select_in_blocks(p, top, chunks, stream);
@@ -157,7 +157,7 @@ void run(const TopK& p, Stream stream) {
   }
   const int64_t count = p.rows * p.k;
   if (plan.method == Method::kSelectIntoResult) {
-    take_path("top_k.into_result");
+    note_path("top_k.into_result");
     select_best(p, plan.pyramid, arrays, {arrays.values, p.indices, false}, stream);
     check(cudaMemcpyAsync(arrays.positions, p.indices, count * sizeof(int32_t), cudaMemcpyDeviceToDevice,
                           stream));

@@ -153,7 +153,7 @@ void run_after_top_k(const TopLogProbs& p, Stream stream) {
   if (take_path("top_log_probs.rows", suits_one_warp(p) && (tiles == 1 || chunks == 1))) {
     sums = nullptr;
   } else {
-    take_path("top_log_probs.chunks");
+    note_path("top_log_probs.chunks");
     launch(sum_each_chunk<kType>, grid_of_warps(p.rows * chunks), stream, p, Divisor<uint64_t>(chunks), sums,
            static_cast<Bits*>(nullptr));
   }
