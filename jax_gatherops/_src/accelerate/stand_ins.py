@@ -17,9 +17,9 @@ from jax.interpreters import mlir, xla
 from jax_gatherops._src.accelerate.border import gather_pays, reason_to_leave
 from jax_gatherops._src.core import moves, sharding
 from jax_gatherops._src.core.primitive import Op
-from jax_gatherops._src.ops.gather import take_last
 from jax_gatherops._src.ops.sort import sort_signature
 from jax_gatherops._src.ops.top_k import top_k_signature
+from jax_gatherops._src.shared.gather import take_last
 
 
 class Hints(NamedTuple):

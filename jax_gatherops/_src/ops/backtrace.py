@@ -18,8 +18,8 @@ from jax_gatherops._src.core.integers import clamp, in_range
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, exportable, public
 from jax_gatherops._src.core.signature import Labels, Scratch, Signature, weak_like, word
-from jax_gatherops._src.ops.gather import scatter_add, take_last
-from jax_gatherops._src.ops.sort import sort_keys, stable_order
+from jax_gatherops._src.shared.gather import scatter_add, take_last
+from jax_gatherops._src.shared.order import sort_keys, stable_order
 
 _STEPS: Labels = ("step", 0, "beam")
 

@@ -15,7 +15,7 @@ from jax_gatherops._src.core.integers import INT32_MAX, clamp, in_range
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, exportable, public
 from jax_gatherops._src.core.signature import Scratch, Signature
-from jax_gatherops._src.ops.sort import stable_order
+from jax_gatherops._src.shared.order import stable_order
 
 
 @exportable

@@ -17,7 +17,7 @@ from jax_gatherops._src.core.derivatives import define_linear, is_zero, no_tange
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, public
 from jax_gatherops._src.core.signature import Dim, Labels, Signature, fill_attributes
-from jax_gatherops._src.ops.gather import GATHER, plain_gather, scatter_add
+from jax_gatherops._src.shared.gather import GATHER, plain_gather, scatter_add
 
 
 def _labels(ids: Array, rows: Dim, rank: int, stacked: bool) -> tuple[Labels, Labels, Labels]:

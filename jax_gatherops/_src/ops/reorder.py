@@ -18,7 +18,7 @@ from jax_gatherops._src.core.integers import INT32_MAX, clamp, in_range
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, public
 from jax_gatherops._src.core.signature import Dim, Labels, Signature, weak_like
-from jax_gatherops._src.ops.gather import GATHER, plain_gather
+from jax_gatherops._src.shared.gather import GATHER, plain_gather
 
 _MAX_BEAMS_IN_PLACE = 1024  # Reorder::kMaxBeams
 

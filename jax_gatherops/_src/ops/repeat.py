@@ -19,7 +19,7 @@ from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, public
 from jax_gatherops._src.core.sharding import if_explicit
 from jax_gatherops._src.core.signature import Dim, Scratch, Signature, around, fill_attributes, weak_like
-from jax_gatherops._src.ops.gather import SCATTER_SUM, partial_sums, scatter_add
+from jax_gatherops._src.shared.gather import SCATTER_SUM, partial_sums, scatter_add
 
 
 def _repeat(x: Array, *, axis: int, times: Dim) -> Signature:

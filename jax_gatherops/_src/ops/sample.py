@@ -15,8 +15,8 @@ from jax_gatherops._src.core.public import Run, exportable, public, using
 from jax_gatherops._src.core.sharding import if_explicit
 from jax_gatherops._src.core.signature import Labels, Scratch, Signature
 from jax_gatherops._src.ops.score import score_tokens
-from jax_gatherops._src.ops.sort import sort_keys, stable_order
 from jax_gatherops._src.shared.logits import LogitChecks, is_greedy, log_weights, option_labels, rounded
+from jax_gatherops._src.shared.order import sort_keys, stable_order
 
 
 @exportable

@@ -16,9 +16,9 @@ from jax_gatherops._src.core.integers import clamp, in_range
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, exportable, public
 from jax_gatherops._src.core.signature import Labels, Scratch, Signature, Split
-from jax_gatherops._src.ops.sort import sort_keys
 from jax_gatherops._src.shared import vocabulary
 from jax_gatherops._src.shared.logits import LogitChecks, option_labels, rounded
+from jax_gatherops._src.shared.order import sort_keys
 from jax_gatherops._src.shared.softmax import VOCABULARY, plain_softmax, softmax_tangents, take_plainly
 
 

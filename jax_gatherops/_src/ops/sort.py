@@ -1,13 +1,13 @@
-"""argsort, sort and sort_with_indices, and the order that all ops share."""
+"""argsort, sort and sort_with_indices."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.core import max_dim
 from jax.interpreters import ad
 from jax.typing import DTypeLike
@@ -17,15 +17,10 @@ from jax_gatherops._src.core.arguments import Checks, Data
 from jax_gatherops._src.core.derivatives import is_zero, no_tangents
 from jax_gatherops._src.core.integers import INT32_MAX
 from jax_gatherops._src.core.primitive import Op
-from jax_gatherops._src.core.public import Run, exportable, public
+from jax_gatherops._src.core.public import Run, public
 from jax_gatherops._src.core.signature import Dim, Scratch, Signature, around, weak_like
-from jax_gatherops._src.ops.gather import take_last
-
-
-@exportable
-class Sorted(NamedTuple):
-    values: Array
-    indices: Array
+from jax_gatherops._src.shared.gather import take_last
+from jax_gatherops._src.shared.order import Sorted, sort_keys, stable_order
 
 
 def sort_signature(x: Array, *, axis: int, descending: bool, values: bool, indices: bool) -> Signature:
@@ -37,21 +32,6 @@ def sort_signature(x: Array, *, axis: int, descending: bool, values: bool, indic
         scratch=[Scratch("sort", (x.shape[axis], x.dtype.itemsize, values, indices))],
         weak=weak_like(x) * values,
     )
-
-
-def sort_keys(x: Array, descending: bool) -> Array:
-    """Integers in the order of the sorts. XLA's own float comparison may flush subnormals."""
-    if jnp.issubdtype(x.dtype, jnp.floating):
-        signed = np.dtype(f"int{8 * x.dtype.itemsize}")
-        bits = lax.bitcast_convert_type(lax.stop_gradient(x), signed)
-        magnitude, infinity = bits & np.iinfo(signed).max, np.array(np.inf, x.dtype).view(signed)
-        x = jnp.where(magnitude > infinity, np.iinfo(signed).max, jnp.where(bits < 0, -magnitude, magnitude))
-    return ~x if descending else x
-
-
-def stable_order(axis: int, *keys: Array) -> Array:
-    positions = lax.broadcasted_iota(np.int32, keys[0].shape, axis)
-    return lax.sort((*keys, positions), dimension=axis, is_stable=True, num_keys=len(keys))[-1]
 
 
 def _plain_sort(x: Array, *, axis: int, descending: bool, values: bool, indices: bool) -> list[Array]:

@@ -16,8 +16,8 @@ from jax_gatherops._src.core.derivatives import is_zero, no_tangents
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, public
 from jax_gatherops._src.core.signature import Dim, Scratch, Signature, weak_like
-from jax_gatherops._src.ops.sort import Sorted
 from jax_gatherops._src.shared import vocabulary
+from jax_gatherops._src.shared.order import Sorted
 
 
 def top_k_signature(x: Array, *, k: Dim, largest: bool) -> Signature:

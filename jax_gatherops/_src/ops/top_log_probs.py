@@ -15,10 +15,10 @@ from jax_gatherops._src.core.derivatives import is_zero, no_tangents
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, public
 from jax_gatherops._src.core.signature import Dim, Scratch, Signature, Split
-from jax_gatherops._src.ops.sort import Sorted
 from jax_gatherops._src.ops.top_k import TOP_K, WHOLE_TOP_K
 from jax_gatherops._src.shared import vocabulary
 from jax_gatherops._src.shared.logits import LogitChecks, option_labels, rounded
+from jax_gatherops._src.shared.order import Sorted
 from jax_gatherops._src.shared.softmax import VOCABULARY, plain_softmax, softmax_tangents, take_plainly
 
 

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax_gatherops._src.core import sharding
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.signature import Dim, Signature, Split
-from jax_gatherops._src.ops.gather import take_last
+from jax_gatherops._src.shared.gather import take_last
 from jax_gatherops._src.shared.logits import log_weights
 
 # Cutting rows that turn out not to be sharded costs top_k a second selection. Where it is not known whether
