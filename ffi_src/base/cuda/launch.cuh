@@ -28,9 +28,8 @@ inline int device_attribute(cudaDeviceAttr attribute) {
 }
 
 inline int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
-inline int max_shared_bytes() {
-  return std::min(device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin), kSharedBytesLimit);
-}
+int max_shared_bytes();  // of a block, static and dynamic together
+bool has_clusters();
 
 // The dynamic shared memory that a block of `kernel` can have.
 template <class... Params>
@@ -45,10 +44,11 @@ template <class... Params>
 bool runs_in_clusters(void (*kernel)(Params...)) {
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, kernel));
-  return attributes.ptxVersion >= 90 && device_attribute(cudaDevAttrClusterLaunch);
+  return attributes.ptxVersion >= 90 && has_clusters();
 }
 
-constexpr int kPortableCluster = 8;  // blocks, which any GPU with clusters can hold in one
+// A cluster of more blocks needs an opt-in. A small GPU or a MIG slice may hold fewer.
+constexpr int kPortableCluster = 8;
 
 // The most blocks that a cluster of `kernel` can have with these resources, or 0 if it can form none.
 template <class... Params>
@@ -76,11 +76,14 @@ template <class... Params, class... Args>
 void launch(void (*kernel)(Params...), Grid grid, Stream stream, const Args&... args) {
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the problem needs more blocks than a grid has");
   if (grid.shared_bytes > 0) {
-    // Always the most there is: the limit belongs to the kernel, which other threads launch too.
     cudaFuncAttributes attributes;
     check(cudaFuncGetAttributes(&attributes, kernel));
+    const int room = max_shared_bytes() - static_cast<int>(attributes.sharedSizeBytes);
+    if (grid.shared_bytes > room)
+      throw std::runtime_error("a kernel needs more shared memory than the GPU has");
     if (grid.shared_bytes > attributes.maxDynamicSharedSizeBytes) {
-      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_room(kernel)));
+      // Always the most there is: the limit belongs to the kernel, which other threads launch too.
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room));
     }
   }
   if (grid.cluster > kPortableCluster) {
