@@ -4,6 +4,7 @@ Exits with 1 if a row is wrong or failed. Other misses are listed only.
 """
 
 import argparse
+import dataclasses
 import datetime
 import os
 import platform
@@ -32,7 +33,7 @@ def _about(suite: Suite) -> dict[str, Any]:
         "date": datetime.date.today().isoformat(),
         "method": suite.clock().method,
         "noise": suite.noise,
-    }
+    } | ({"without": sorted(suite.without)} if suite.without else {})
 
 
 def _line(name: str, row: Row, misses: list[str]) -> str:
@@ -74,12 +75,23 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("suite", choices=[*SUITES, "gpu"], help="gpu: all but the cpu suites, in one process")
     parser.add_argument("regex", nargs="?", default="", help="only the rows whose names match")
     parser.add_argument("--out", type=Path, default=results.FOLDER, help="the folder to write to")
+    parser.add_argument(
+        "--without",
+        metavar="PATH",
+        action="append",
+        default=[],
+        help="turn off a kernel path, as the rows list them, and write SUITE-without-PATH.json",
+    )
     args = parser.parse_args(argv)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leaves memory for PyTorch
     if args.suite.startswith("cpu"):
         jax.config.update("jax_platforms", "cpu")
     names = GPU_SUITES if args.suite == "gpu" else [args.suite]
-    right = [run(SUITES[name], args.regex, args.out / f"{name}.json") for name in names]
+    right = []
+    for name in names:
+        suite = dataclasses.replace(SUITES[name], without=frozenset(args.without))
+        stem = "-without-".join([name, *sorted(suite.without)])
+        right.append(run(suite, args.regex, args.out / f"{stem}.json"))
     return int(not all(right))
 
 

@@ -21,11 +21,14 @@ class Point:
     #: Ours may take at most `max_growth` times as long as it does on `base`.
     base: "Point | None" = None
     max_growth: float = 1
+    #: The name of a kernel path. The only peer is then our own call with that path turned off.
+    path: str = ""
 
     @property
     def name(self) -> str:
         options = (value if key == "dtype" else f"{key}={value}" for key, value in self.options.items())
-        return " ".join([self.build.__name__, "x".join(map(str, self.shape)), *options])
+        work = " ".join([self.build.__name__, "x".join(map(str, self.shape)), *options])
+        return f"{self.path}: {work}" if self.path else work
 
     def vary(self, max_growth: float, shape: Shape | None = None, **options: Any) -> "Point":
         return Point(self.build, shape or self.shape, self.options | options, self.target, self, max_growth)
@@ -57,6 +60,8 @@ class Suite:
     noise: float = 0
     clock: Callable[[], Clock] = device_clock
     compiler_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    #: The kernel paths that are turned off for all points.
+    without: frozenset[str] = frozenset()
 
     def select(self, pattern: str = "") -> list[Point]:
         """The points whose names match, once each, and after the points that they are compared with."""

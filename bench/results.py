@@ -8,7 +8,8 @@ FOLDER = Path(__file__).parent / "results"
 
 #: ``us`` has each contender's microseconds. ``right`` says whether ours gave the expected result.
 #: ``scratch``, ``max_scratch`` and each contender's ``peak`` are bytes. ``target``, ``base`` and
-#: ``max_growth`` are the point's.
+#: ``max_growth`` are the point's. ``paths`` lists the kernel paths that ours took. A row that times one
+#: ``path`` also lists those that ran ``instead`` when it was turned off.
 Row = dict[str, Any]
 Rows = dict[str, Row]
 
@@ -34,6 +35,8 @@ def misses(row: Row, rows: Rows, noise: float) -> list[str]:
     """The limits that a row does not meet, in words."""
     if (ratio := speedup(row)) is None:
         return ["wrong result" if row.get("right") is False else "failed"]
+    if "path" in row and row["path"] not in row["paths"]:
+        return ["does not take the path"]
     found = []
     if ratio < (1 - noise) * row.get("target", 0):
         found.append(f"under {row['target']:g}x")

@@ -16,6 +16,7 @@ from bench.clocks import Call, Clock
 from bench.point import Point, Suite
 from bench.results import Row
 from bench.work import Work, torch
+from jax_gatherops._src.core import native
 
 # What XLA's alignment and a handler's few counters may add to any limit on scratch memory.
 _SCRATCH_SLACK = 16 << 10
@@ -34,6 +35,8 @@ def _precision(point: Point) -> Any:
 def _prepare(point: Point, suite: Suite, pool: ThreadPoolExecutor) -> _Prepared:
     with _precision(point):
         work = jax.block_until_ready(point.build(np.random.default_rng(0), point.shape, **point.options))
+    if point.path:
+        work = dataclasses.replace(work, jax={}, torch={}, numpy={}, specialists=dict, moved_bytes=0)
 
     def compile(f: Callable[..., Any]) -> jax.stages.Compiled:
         with _precision(point):
@@ -81,6 +84,20 @@ def _calls(prepared: _Prepared) -> dict[str, Call]:
     return calls | work.specialists()
 
 
+def _steered(call: Call, without: frozenset[str], taken: set[str]) -> Call:
+    """``call`` with some kernel paths turned off. It adds those that it takes to ``taken``."""
+    kernels = native.MODULES["cpu" if jax.default_backend() == "cpu" else "cuda"]
+
+    def steered() -> Any:
+        kernels.start_path_log(set(without))
+        try:
+            return jax.block_until_ready(call())
+        finally:
+            taken.update(kernels.stop_path_log())
+
+    return steered
+
+
 def _agree(got: jax.Array, want: jax.Array, tolerance: float) -> bool:
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return False
@@ -102,15 +119,25 @@ def _noting_errors(row: Row, name: str) -> Iterator[None]:
         row.setdefault("errors", {})[name] = repr(error)[:200]
 
 
-def _measure(prepared: _Prepared, clock: Clock, row: Row) -> None:
+def _measure(prepared: _Prepared, path: str, without: frozenset[str], clock: Clock, row: Row) -> None:
     work, calls = prepared.work, _calls(prepared)
-    checked = ["ours", f"jax.{next(iter(work.jax))}"]
+    taken: set[str] = set()
+    instead: set[str] = set()
+    first_calls = calls | {"ours": _steered(calls["ours"], without, taken)}
+    if path:
+        first_calls["without.path"] = _steered(calls["ours"], without | {path}, instead)
+    # Steering waits for every call and takes a lock, so it stays out of the timing unless it is needed there.
+    timed_calls = first_calls if path or without else calls
+    checked = list(first_calls)[:2]
     working, results = {}, []
-    for name, call in calls.items():
+    for name, call in first_calls.items():
         with _noting_errors(row, name):
             result = jax.block_until_ready(call())
-            working[name] = call
+            working[name] = timed_calls[name]
             results += [jax.tree.leaves(work.compared(result))] if name in checked else []
+    row["paths"] = sorted(taken)
+    if path:
+        row |= {"path": path, "instead": sorted(instead - taken)}
     if len(results) == len(checked):  # before a later call overwrites a donated result
         agreements = (_agree(got, want, work.tolerance) for got, want in zip(*results, strict=True))
         row["right"] = work.check(results[0]) if work.check else all(agreements)
@@ -144,5 +171,5 @@ def measure(suite: Suite, points: list[Point]) -> Iterator[tuple[Point, Row]]:
         for point in points:
             row: Row = {"us": {}}
             with _noting_errors(row, "point"), _precision(point):
-                _measure(queue.pop(0).result(), clock, row)
+                _measure(queue.pop(0).result(), point.path, suite.without, clock, row)
             yield point, row

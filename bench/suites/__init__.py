@@ -1,6 +1,16 @@
 """The sizes that are timed, and the limits that they must meet."""
 
-from bench.suites import accelerate, experts, headline, sampling, scoring, search, sweep_copy, sweep_sort
+from bench.suites import (
+    accelerate,
+    experts,
+    headline,
+    paths,
+    sampling,
+    scoring,
+    search,
+    sweep_copy,
+    sweep_sort,
+)
 
 SUITES = {
     "programs": headline.PROGRAMS,
@@ -17,8 +27,10 @@ SUITES = {
     "sweep_accelerate": accelerate.SWEEP,
     "scoring": scoring.SUITE,
     "sweep_scoring": scoring.SWEEP,
+    "paths": paths.GPU,
     "cpu": headline.CPU,
     "cpu_accelerate": accelerate.CPU,
+    "cpu_paths": paths.CPU,
 }
 
 # The programs come first, because launches can stay slower in a process that has used CUPTI.
