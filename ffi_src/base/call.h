@@ -7,6 +7,7 @@
 #include <functional>
 #include <initializer_list>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -67,20 +68,35 @@ struct Buffer {
   int floats_per_element() const { return type.kind == Kind::kComplex ? 2 : 1; }
 };
 
+// Reads a call's attributes of one type by their names.
+template <class T>
+struct Attributes {
+  std::function<std::optional<T>(const char*)> find;
+
+  // For an attribute that the handler has had since its first release.
+  T operator()(const char* name) const {
+    if (const std::optional<T> value = find(name)) return *value;
+    throw std::invalid_argument(std::string("the attribute ") + name + " is missing");
+  }
+
+  // For one that was added later. Older programs lack it, so `absent` must ask for what they got.
+  T operator()(const char* name, T absent) const { return find(name).value_or(absent); }
+};
+
 struct Call {
   std::vector<Buffer> operands, results;
-  std::function<int64_t(const char*)> attribute;
-  std::function<double(const char*)> float_attribute;
+  Attributes<int64_t> attribute;
+  Attributes<double> float_attribute;
   Backend backend;
 
   // Removes the optional operands and returns them. They follow the others in the order of their names, and
-  // an attribute of each name says whether it is there.
+  // an attribute of each name says whether it is there. Without that attribute, it is not.
   template <class... Names>
   auto take_optional(Names... names) {
     const std::array listed{names...};
     std::array<std::optional<Buffer>, sizeof...(Names)> taken;
     for (size_t i = listed.size(); i-- > 0;) {
-      if (!attribute(listed[i])) continue;
+      if (!attribute(listed[i], 0)) continue;
       require(!operands.empty(), "an optional operand is missing");
       taken[i] = std::move(operands.back());
       operands.pop_back();

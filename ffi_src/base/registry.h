@@ -16,8 +16,8 @@ namespace gatherops {
 // A function that checks a call's buffers, builds a problem from them and runs it. It is written once and
 // compiled for each backend.
 //
-// Exported programs store the name, with the buffers and attributes that go with it. To change those, declare
-// a name with the next version and keep the old one.
+// Exported programs store the name, with the buffers and attributes that go with it, and one handler serves
+// the programs of every release. So a new option is an attribute with a default, or an optional operand.
 struct Handler {
   const char* name;
   void (*run)(Call&);

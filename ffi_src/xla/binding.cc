@@ -24,6 +24,14 @@ T unwrap(ffi::ErrorOr<T> value) {
   return *value;
 }
 
+template <class T>
+Attributes<T> attributes_of(const ffi::Dictionary& all) {
+  return {[&all](const char* name) -> std::optional<T> {
+    if (!all.contains(name)) return std::nullopt;
+    return unwrap(all.get<T>(name));
+  }};
+}
+
 Kind kind_of(ffi::DataType type) {
   using enum ffi::DataType;
   const auto among = [type](std::initializer_list<ffi::DataType> types) {
@@ -104,11 +112,7 @@ ffi::Error execute(Backend backend, ffi::RemainingArgs args, ffi::RemainingRets 
                    ffi::Dictionary attributes) {
   const Handler& handler = *current;
   try {
-    Call call{{},
-              {},
-              [&](const char* name) { return unwrap(attributes.get<int64_t>(name)); },
-              [&](const char* name) { return unwrap(attributes.get<double>(name)); },
-              backend};
+    Call call{{}, {}, attributes_of<int64_t>(attributes), attributes_of<double>(attributes), backend};
     for (size_t i = 0; i < args.size(); ++i) {
       call.operands.push_back(to_buffer("operand " + std::to_string(i), unwrap(args.get<ffi::AnyBuffer>(i))));
     }

@@ -62,6 +62,13 @@ def test_wrong_buffers_and_attributes(kernels, good_calls, target):
             run(target, *wrong)
 
 
+def test_an_optional_operand_is_absent_from_a_program_that_does_not_mention_it(kernels):
+    ids, parents = np.int32([[[1, 2]], [[3, 4]]]), np.int32([[[0, 0]], [[1, 0]]])
+    result = jax.ShapeDtypeStruct(ids.shape, ids.dtype)
+    paths = run("gatherops_gather_tree_v1", [ids, parents], result, {"vmap_rank": 0, "pad": 0})
+    assert paths.tolist() == [[[2, 1]], [[3, 4]]]
+
+
 def test_missing_scratch(cuda):
     x = np.zeros(1 << 22, np.float32)
     attributes = {"vmap_rank": 0, "axis": 0, "descending": 0, "values": 1, "indices": 0}
