@@ -3,6 +3,7 @@
 import dataclasses
 from xml.etree import ElementTree
 
+import jax
 import numpy as np
 import pytest
 
@@ -12,13 +13,16 @@ from bench.point import Suite, at
 from bench.suites import SUITES
 from bench.work import Work, data, programs
 from bench.work.sorts import argsort
+from bench.work.unchanged import unchanged
 
 
 def tiny(point):
     options = {
         key: min(value, 2) if isinstance(value, int) else value for key, value in point.options.items()
     }
-    return dataclasses.replace(point, shape=tuple(min(n, 3) for n in point.shape), options=options, base=None)
+    longest = 2048 if point.build is unchanged else 3  # accelerate leaves small calls to XLA
+    shape = tuple(min(n, longest) for n in point.shape)
+    return dataclasses.replace(point, shape=shape, options=options, base=None, path="")
 
 
 def one_of_each_kind():
@@ -32,6 +36,36 @@ def test_every_contender_runs_and_ours_is_right(point, tmp_path, monkeypatch):
     assert run(Suite([point]), "", tmp_path / "suite.json")
     (row,) = results.load(tmp_path / "suite.json")["rows"].values()
     assert "errors" not in row
+    if point.build is unchanged:
+        assert row["paths"], "both contenders ran on XLA"
+
+
+def network_and_suite():
+    """The path that sorts short rows, and a suite that takes it."""
+    name = "cpu.sort.network" if jax.default_backend() == "cpu" else "sort.network"
+    return name, dataclasses.replace(SUITES["paths"], points=[at(argsort, (64, 16), "f32")])
+
+
+def only_row(suite, folder):
+    assert run(suite, "", folder / "suite.json")
+    (row,) = results.load(folder / "suite.json")["rows"].values()
+    return row
+
+
+def test_a_row_lists_its_paths_and_can_do_without_one(tmp_path):
+    network, suite = network_and_suite()
+    assert network in only_row(suite, tmp_path)["paths"]
+    others = only_row(dataclasses.replace(suite, without=frozenset([network])), tmp_path)["paths"]
+    assert others and network not in others
+
+
+def test_a_path_is_timed_against_the_kernels_behind_it(tmp_path):
+    network, suite = network_and_suite()
+    point = dataclasses.replace(suite.points[0], path=network)
+    row = only_row(dataclasses.replace(suite, points=[point]), tmp_path)
+    assert set(row["us"]) == {"ours", "without.path"}
+    assert network in row["paths"] and row["instead"] and network not in row["instead"]
+    assert results.misses(row | {"path": "another.path"}, {}, 0) == ["does not take the path"]
 
 
 @pytest.mark.parametrize("kind", ["even", "skewed", "one_half", "mostly_zero"])
