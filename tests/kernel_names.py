@@ -13,7 +13,7 @@ def _code_for(platform):
 
 
 def names_in(code):
-    """Every string like "op.kernel" is a name, wherever it stands, since some reach take_path in a variable."""
+    """Every string like "op.kernel" is a name, since some reach take_path in a variable."""
     return set(re.findall(r'"(\w+(?:\.\w+)+)"', code))
 
 
