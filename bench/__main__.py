@@ -31,7 +31,7 @@ def _about(suite: Suite) -> dict[str, Any]:
         "backends": jax_gatherops.backends(),
         "versions": versions | ({"torch": torch.__version__} if torch else {}),
         "date": datetime.date.today().isoformat(),
-        "method": suite.clock().method,
+        "method": suite.clock().method + (f", the least of {suite.timings}" if suite.timings > 1 else ""),
         "noise": suite.noise,
     } | ({"without": sorted(suite.without)} if suite.without else {})
 

@@ -60,6 +60,8 @@ class Suite:
     noise: float = 0
     clock: Callable[[], Clock] = device_clock
     compiler_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    #: Each time is the least of this many by the clock.
+    timings: int = 1
     #: The kernel paths that are turned off for all points.
     without: frozenset[str] = frozenset()
 

@@ -119,8 +119,8 @@ def _noting_errors(row: Row, name: str) -> Iterator[None]:
         row.setdefault("errors", {})[name] = repr(error)[:200]
 
 
-def _measure(prepared: _Prepared, path: str, without: frozenset[str], clock: Clock, row: Row) -> None:
-    work, calls = prepared.work, _calls(prepared)
+def _measure(prepared: _Prepared, path: str, suite: Suite, clock: Clock, row: Row) -> None:
+    work, calls, without = prepared.work, _calls(prepared), suite.without
     taken: set[str] = set()
     instead: set[str] = set()
     first_calls = calls | {"ours": _steered(calls["ours"], without, taken)}
@@ -144,7 +144,8 @@ def _measure(prepared: _Prepared, path: str, without: frozenset[str], clock: Clo
     with contextlib.ExitStack() as stack:
         if work.moved_bytes:
             working["copy"] = stack.enter_context(clock.copy(work.moved_bytes // 2))
-        row["us"] = {name: round(us / work.iterations, 2) for name, us in clock.time(working).items()}
+        timings = [clock.time(working) for _ in range(suite.timings)]
+        row["us"] = {name: round(min(us[name] for us in timings) / work.iterations, 2) for name in working}
     if "ours" in working and (memory := prepared.compiled["ours"].result().memory_analysis()):
         row["scratch"] = memory.temp_size_in_bytes
         if work.max_scratch_bytes is not None:
@@ -171,5 +172,5 @@ def measure(suite: Suite, points: list[Point]) -> Iterator[tuple[Point, Row]]:
         for point in points:
             row: Row = {"us": {}}
             with _noting_errors(row, "point"), _precision(point):
-                _measure(queue.pop(0).result(), point.path, suite.without, clock, row)
+                _measure(queue.pop(0).result(), point.path, suite, clock, row)
             yield point, row

@@ -258,6 +258,7 @@ def _suite(inputs: Inputs) -> Suite:
     return Suite(
         [dataclasses.replace(point, path=path) for path, points in inputs.items() for point in points],
         target=_LEAST_GAIN,
+        timings=5,
         # A CUDA graph would replay the kernels of its first run.
         compiler_options={"xla_gpu_graph_min_graph_size": 1 << 20},
     )
