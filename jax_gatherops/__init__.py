@@ -6,7 +6,7 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from jax_gatherops import lod
-from jax_gatherops._src.accelerate.intercept import accelerate
+from jax_gatherops._src.accelerate.wrappers import accelerate
 from jax_gatherops._src.core.native import EXPORT_CHECKS, backends
 from jax_gatherops._src.ops.backtrace import beam_search_decode, gather_tree
 from jax_gatherops._src.ops.beam_search import beam_search

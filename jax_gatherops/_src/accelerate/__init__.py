@@ -1,1 +1,1 @@
-"""accelerate: ``intercept`` and ``rewrite`` find JAX's sorts, and ``stand_ins`` runs them on the kernels."""
+"""accelerate. Tracing only marks equations. When JAX lowers them, ``rules`` put kernels in their place."""

@@ -1,114 +1,108 @@
-"""Puts the stand-ins into the jaxprs that a primitive holds. No equation is traced again."""
+"""Applies the rules to a jaxpr that is about to be lowered. Only then are the platform and sizes known."""
 
-import os
-import weakref
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import lax
-from jax.extend import linear_util
-from jax.extend.core import ClosedJaxpr, DropVar, Jaxpr, JaxprEqn, Primitive
+from jax import Array
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive
+from jax.interpreters import mlir
 
-from jax_gatherops._src.accelerate.report import Site, report
-from jax_gatherops._src.accelerate.stand_ins import STAND_INS, Hints
+from jax_gatherops._src.accelerate import report
+from jax_gatherops._src.accelerate.program import Atom, Program, variables
+from jax_gatherops._src.accelerate.rules import RULES
+from jax_gatherops._src.accelerate.rules.rule import Rule, Step
+from jax_gatherops._src.core import custom_call, platforms
+from jax_gatherops._src.core.primitive import lower_fun
 
-#: The primitives whose jaxprs XLA compiles as ordinary code. A Pallas kernel, for one, is no such code.
-_CONTAINERS = {
-    "checkpoint",
-    "closed_call",
-    "cond",
-    "custom_jvp_call",
-    "custom_lin",
-    "custom_linear_solve",
-    "custom_vjp_call",
-    "custom_vmap_call",
-    "eval_jaxpr",
-    "jit",
-    "remat2",
-    "remat_opt",
-    "scan",
-    "shard_map",
-    "while",
-}
-_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+#: Runs ``compute(platform, *operands)``. It exists only while a program is lowered.
+_replacement_p = Primitive("gatherops_accelerated")
+_replacement_p.multiple_results = True
 
 
-def _hints(eqn: JaxprEqn, iotas: dict[Any, int]) -> Hints:
-    def holds_positions(operand: Any) -> bool:
-        axis, dtype = eqn.params.get("dimension"), operand.aval.dtype
-        is_iota = axis is not None and iotas.get(id(operand)) == axis
-        return is_iota and jnp.issubdtype(dtype, jnp.integer) and dtype.itemsize >= 4
-
-    return Hints(
-        tuple(i for i, operand in enumerate(eqn.invars) if holds_positions(operand)),
-        tuple(i for i, result in enumerate(eqn.outvars) if isinstance(result, DropVar)),
-    )
+def _lower_replacement(platform: str | None, ctx: Any, *values: Any, compute: Any) -> Any:
+    return lower_fun(functools.partial(compute, platform))(ctx, *values)
 
 
-class Rewriter:
-    """``accelerate`` is given, so that derivative rules, which JAX traces later, can run under it."""
+for _platform in (None, "cpu", "cuda"):
+    mlir.register_lowering(_replacement_p, functools.partial(_lower_replacement, _platform), _platform)
 
-    def __init__(self, accelerate: Callable[[Callable[..., Any]], Callable[..., Any]]):
-        # JAX caches what it compiles by a jaxpr's identity, so one jaxpr must always give the same one.
-        self._known: weakref.WeakKeyDictionary[Any, tuple[Any, list[Site]]] = weakref.WeakKeyDictionary()
 
-        @linear_util.transformation2
-        def rule(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            sites: list[Site] = []
-            results = accelerate(f)(*args, **kwargs)
-            if isinstance(results, tuple) and results and isinstance(results[0], Jaxpr | ClosedJaxpr):
-                results = self._value(results[0], sites), *results[1:]  # a rule inside a jaxpr makes a jaxpr
-            report(sites)
-            return results
+def rewrite(ctx: mlir.ModuleContext, jaxpr: Jaxpr, candidates: Sequence[JaxprEqn]) -> Jaxpr:
+    """The jaxpr with kernels in the place of those of its candidates that gain from them."""
+    for rule_type in RULES:
+        eqns = [eqn for eqn in candidates if eqn.primitive.name in rule_type.primitives]
+        if not eqns:
+            continue
+        program, left = Program(jaxpr, custom_call.partitioned_devices(ctx)), set(map(id, jaxpr.eqns))
+        replacements: dict[int, list[JaxprEqn]] = {}
+        for eqn in eqns:
+            if id(eqn) in left and (rule := rule_type(eqn, program)).matches():
+                replacements |= _replacements(rule, _platforms_of(eqn, ctx))
+        if replacements:
+            eqns = [new for eqn in jaxpr.eqns for new in replacements.get(id(eqn), [eqn])]
+            jaxpr = jaxpr.replace(eqns=_needed(eqns, jaxpr.outvars))
+    return jaxpr
 
-        self.rule = rule
 
-    def params(self, primitive: Primitive, params: dict[str, Any], sites: list[Site]) -> dict[str, Any]:
-        """Returns ``params`` itself if nothing changes, and adds the sorts that it finds to ``sites``."""
-        if primitive.name not in _CONTAINERS:
-            return params
-        rewritten = {name: self._value(value, sites) for name, value in params.items()}
-        return params if all(rewritten[name] is params[name] for name in params) else rewritten
+def _platforms_of(eqn: JaxprEqn, ctx: mlir.ModuleContext) -> Sequence[str]:
+    return ["cpu"] if getattr(eqn.ctx, "compute_type", None) == "device_host" else ctx.platforms
 
-    def _value(self, value: Any, sites: list[Site]) -> Any:
-        if isinstance(value, linear_util.WrappedFun):
-            return self.rule(value)
-        if isinstance(value, tuple) and any(isinstance(v, Jaxpr | ClosedJaxpr) for v in value):
-            items = [self._value(v, sites) for v in value]
-            is_same = all(new is old for new, old in zip(items, value))
-            return value if is_same else getattr(type(value), "_make", tuple)(items)
-        if not isinstance(value, Jaxpr | ClosedJaxpr):
-            return value
-        if value not in self._known:
-            found: list[Site] = []
-            rewritten = self._jaxpr(value, found)
-            self._known[value] = (
-                None if rewritten is value else rewritten,
-                found,
-            )  # a key must not hold itself
-        rewritten, found = self._known[value]
-        sites += found
-        return rewritten or value
 
-    def _jaxpr(self, jaxpr: Any, sites: list[Site]) -> Any:
-        if not isinstance(jaxpr, Jaxpr):  # before jax 0.11, ClosedJaxpr is a class of its own
-            inner = self._value(jaxpr.jaxpr, sites)
-            return jaxpr if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
-        # JAX traces its own functions once for all callers, so their lines are those of the first caller.
-        is_shared = (jaxpr.debug_info.func_filename or "").startswith(_JAX_FOLDER)
-        eqns, iotas = [], {}
-        for eqn in jaxpr.eqns:
-            found: list[Site] = []
-            if eqn.primitive is lax.iota_p:
-                iotas[id(eqn.outvars[0])] = eqn.params["dimension"]
-            elif eqn.primitive in STAND_INS:
-                params = {**eqn.params, "hints": _hints(eqn, iotas)}
-                found.append(Site(eqn.primitive.name, [v.aval for v in eqn.invars], params, None))
-                eqn = eqn.replace(primitive=STAND_INS[eqn.primitive], params=params)
-            elif (params := self.params(eqn.primitive, eqn.params, found)) is not eqn.params:
-                eqn = eqn.replace(params=params)
-            sites += (s if s.source or is_shared else s._replace(source=eqn.source_info) for s in found)
-            eqns.append(eqn)
-        return jaxpr if all(new is old for new, old in zip(eqns, jaxpr.eqns)) else jaxpr.replace(eqns=eqns)
+def _reason_to_leave(rule: Rule, platform: str) -> str | None:
+    if not platforms.has_kernels(platform):
+        return "this build has no kernels for the device"
+    if any(jax.dtypes.issubdtype(a.dtype, jax.dtypes.extended) for a in rule.avals):
+        return "an operand holds PRNG keys"
+    if any(a.sharding.spec.unreduced or a.manual_axis_type.unreduced for a in rule.avals):
+        return "an operand is unreduced"
+    return rule.reason_to_leave(platform)
+
+
+def _replacements(rule: Rule, targets: Sequence[str]) -> dict[int, list[JaxprEqn]]:
+    """What stands in the place of each equation that the rule replaces, by its id."""
+    reasons = {platform: _reason_to_leave(rule, platform) for platform in targets}
+    report.tell(rule, reasons)
+    gaining = [platform for platform, reason in reasons.items() if not reason]
+    replacements: dict[int, list[JaxprEqn]] = {}
+    for step in rule.steps() if gaining else ():
+        if len(gaining) < len(targets):
+            step = _only_on(gaining, step)
+        *others, last = step.replaces
+        new = last.replace(
+            primitive=_replacement_p,
+            invars=list(step.operands),
+            outvars=list(step.results),
+            params={"compute": step.lower},
+        )
+        replacements |= {id(eqn): [] for eqn in others} | {id(last): [new]}
+    return replacements
+
+
+def _only_on(gaining: Sequence[str], step: Step) -> Step:
+    """For a program that is exported for several platforms. The others run the equations as they were."""
+    made = {var for eqn in step.replaces for var in eqn.outvars}
+    inputs = [x for eqn in step.replaces for x in variables(eqn.invars) if x not in made]
+
+    def lower(platform: str | None, *arrays: Array) -> Sequence[Array]:
+        if platform in gaining:
+            return step.lower(platform, *arrays[len(inputs) :])
+        values = dict(zip(inputs, arrays))
+        for eqn in step.replaces:
+            operands = [x.val if isinstance(x, Literal) else values[x] for x in eqn.invars]
+            results = eqn.primitive.bind(*operands, **eqn.params)
+            values.update(zip(eqn.outvars, results if eqn.primitive.multiple_results else [results]))
+        return [values[var] for var in step.results]
+
+    return step._replace(operands=[*inputs, *step.operands], lower=lower)
+
+
+def _needed(eqns: Sequence[JaxprEqn], results: Sequence[Atom]) -> list[JaxprEqn]:
+    """Without the equations that only the replaced ones read, so that no later rule takes them for an op."""
+    kept, read = [], set(variables(results))
+    for eqn in reversed(eqns):
+        if eqn.effects or not read.isdisjoint(eqn.outvars):
+            kept.append(eqn)
+            read.update(variables(eqn.invars))
+    return kept[::-1]

@@ -133,9 +133,9 @@ def _sharding_rule(signature: Signature, buffers: Sequence[_BatchFirst]) -> str:
     )
 
 
-def partitioned_devices(ctx: mlir.LoweringRuleContext) -> int:
-    """Over how many devices XLA may still split this op."""
-    context = ctx.module_context.axis_context
+def partitioned_devices(ctx: mlir.ModuleContext) -> int:
+    """Over how many devices XLA may still split an op."""
+    context = ctx.axis_context
     if isinstance(context, mlir.SPMDAxisContext):
         return int(np.prod([n for axis, n in context.mesh.shape.items() if axis not in context.manual_axes]))
     return context.num_devices

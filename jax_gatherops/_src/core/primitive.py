@@ -4,6 +4,7 @@ Each level of vmap puts a dimension in front of every operand, of size 1 where t
 The parameter ``vmap_rank`` counts them.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -18,6 +19,18 @@ from jax.interpreters import batching, mlir, xla
 
 from jax_gatherops._src.core import custom_call, marks, moves, platforms, sharding
 from jax_gatherops._src.core.signature import Signature
+
+
+def lower_fun(f: Callable[..., Sequence[Array]]) -> Callable[..., Any]:
+    """``mlir.lower_fun``, also for 64-bit values from an ``enable_x64`` block that has ended by now."""
+
+    def lower(ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
+        dtypes = [a.dtype for a in (*ctx.avals_in, *ctx.avals_out)]
+        would_narrow = any(jax.dtypes.canonicalize_dtype(d, allow_extended_dtype=True) != d for d in dtypes)
+        with jax.enable_x64(True) if would_narrow else contextlib.nullcontext():
+            return mlir.lower_fun(f)(ctx, *values, **params)
+
+    return lower
 
 
 class Op:
@@ -49,7 +62,7 @@ class Op:
         p.def_impl(functools.partial(xla.apply_primitive, p))
         p.def_abstract_eval(self._abstract_eval)
         batching.fancy_primitive_batchers[p] = self._batch
-        mlir.register_lowering(p, mlir.lower_fun(self._vmapped_oracle))
+        mlir.register_lowering(p, lower_fun(self._vmapped_oracle))
         for platform in ("cpu", "cuda"):
             mlir.register_lowering(p, functools.partial(self._lower, platform), platform=platform)
 
@@ -140,14 +153,14 @@ class Op:
     def _lower(self, platform: str, ctx: Any, *values: Any, vmap_rank: int, **params: Any) -> Any:
         # With an empty operand or result, what is left is a constant.
         if not platforms.has_kernels(platform) or any(0 in a.shape for a in (*ctx.avals_in, *ctx.avals_out)):
-            return mlir.lower_fun(self._vmapped_oracle)(ctx, *values, vmap_rank=vmap_rank, **params)
+            return lower_fun(self._vmapped_oracle)(ctx, *values, vmap_rank=vmap_rank, **params)
 
         signature = self._signature(ctx.avals_in, vmap_rank, params)
-        devices = custom_call.partitioned_devices(ctx)
+        devices = custom_call.partitioned_devices(ctx.module_context)
         parts = sharding.Placement(signature, ctx.avals_in).parts(devices)
         if parts > 1 and signature.split and signature.split.in_parts:
             in_parts = functools.partial(signature.split.in_parts, parts)
-            return mlir.lower_fun(sharding.with_result_shardings(in_parts, ctx.avals_out))(ctx, *values)
+            return lower_fun(sharding.with_result_shardings(in_parts, ctx.avals_out))(ctx, *values)
         if platform == "cuda":
             signature = custom_call.with_scratch(self._name, signature)
 
@@ -164,11 +177,11 @@ class Op:
                 )(*operands)
             return custom_call.call(self._target, signature, operands, devices, len(ctx.avals_out))
 
-        return mlir.lower_fun(call)(ctx, *values)
+        return lower_fun(call)(ctx, *values)
 
 
 class Composite(Op):
     """An op without a handler. It exists to give its oracle, which may bind other ops, derivative rules."""
 
     def _lower(self, platform: str, ctx: Any, *values: Any, vmap_rank: int, **params: Any) -> Any:
-        return mlir.lower_fun(self._vmapped_oracle)(ctx, *values, vmap_rank=vmap_rank, **params)
+        return lower_fun(self._vmapped_oracle)(ctx, *values, vmap_rank=vmap_rank, **params)

@@ -1,0 +1,46 @@
+"""What a rule may ask about the jaxpr around an equation."""
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+
+Atom = Var | Literal
+
+
+def variables(atoms: Iterable[Any]) -> list[Var]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+class Program:
+    """One jaxpr, about to be lowered. The jaxprs inside its equations are programs of their own."""
+
+    def __init__(self, jaxpr: Jaxpr, devices: int = 1):
+        self.jaxpr = jaxpr
+        #: Over how many devices XLA may still split it. Inside a ``shard_map`` over all mesh axes, that is 1.
+        self.devices = devices
+        self._results = set(variables(jaxpr.outvars))
+        self._positions = {id(eqn): i for i, eqn in enumerate(jaxpr.eqns)}
+        self._producers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
+        self._readers = collections.defaultdict(list)
+        for eqn in jaxpr.eqns:
+            for var in dict.fromkeys(variables(eqn.invars)):
+                self._readers[var].append(eqn)
+
+    def producer(self, var: Var) -> JaxprEqn | None:
+        """``None`` for an argument or a constant of the jaxpr."""
+        return self._producers.get(var)
+
+    def readers(self, var: Var) -> list[JaxprEqn]:
+        """In the program's order."""
+        return self._readers.get(var, [])
+
+    def is_result(self, var: Var) -> bool:
+        return var in self._results
+
+    def is_used(self, var: Var) -> bool:
+        return self.is_result(var) or bool(self.readers(var))
+
+    def position(self, eqn: JaxprEqn) -> int:
+        return self._positions[id(eqn)]

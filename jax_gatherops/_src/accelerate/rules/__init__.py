@@ -1,0 +1,11 @@
+"""One rule for each kind of op. Their borders were measured on an H100 and on x86-64.
+
+``python -m bench sweep_accelerate`` checks those.
+"""
+
+from jax_gatherops._src.accelerate.rules.rule import Rule
+from jax_gatherops._src.accelerate.rules.sort import Sort
+from jax_gatherops._src.accelerate.rules.top_k import TopK
+
+#: Each sees the equations that those before it have left.
+RULES: list[type[Rule]] = [Sort, TopK]
