@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from decimal import Decimal
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,8 +28,11 @@ class Model:
         logits = self.table[sum((t + 1) * (i * i + 7) for i, t in enumerate(sequence)) % _TABLE_ROWS]
         return logits - np.logaddexp.reduce(logits.astype(float)) if logits.max() > -np.inf else logits
 
-    def searched(self, **options):
-        return python_search(self.log_probs, self.prompts, **options)
+    def searched(self, edit=lambda log_probs, new_tokens: log_probs, **options):
+        def edited(sequence):
+            return edit(self.log_probs(sequence), sequence[self.prompts.shape[1] :])
+
+        return python_search(edited, self.prompts, **options)
 
 
 def search(ops, table, prompts, start=None, **options):
@@ -74,6 +78,9 @@ def _python_search(log_probs, prompt, width, max_steps, end_ids, length_penalty,
     def ranked(entries, count):
         return sorted((entry for entry in entries if entry[0] > -math.inf), key=lambda e: -e[0])[:count]
 
+    def penalised(score, length):
+        return Decimal(float(score)) / Decimal(length) ** Decimal(float(length_penalty))
+
     for length in range(1, max_steps + 1):
         candidates = [
             (score + log_prob, [*tokens, token])
@@ -82,12 +89,11 @@ def _python_search(log_probs, prompt, width, max_steps, end_ids, length_penalty,
         ]
         candidates = ranked(candidates, max(2, 1 + len(end_ids)) * width)
         ended = [c for c in candidates[:width] if c[1][-1] in end_ids or length == max_steps]
-        pool = ranked(pool + [(score / length**length_penalty, tokens) for score, tokens in ended], width)
+        pool = ranked(pool + [(penalised(score, length), tokens) for score, tokens in ended], width)
         beams = [c for c in candidates if c[1][-1] not in end_ids][:width]
         hoped = max_steps if early_stopping == "never" and length_penalty > 0 else length
         if not beams or (
-            len(pool) == width
-            and (early_stopping is True or beams[0][0] / hoped**length_penalty <= pool[-1][0])
+            len(pool) == width and (early_stopping is True or penalised(beams[0][0], hoped) <= pool[-1][0])
         ):
             break
     return pool
@@ -104,7 +110,8 @@ def python_search(
         )
         for k, (scores[b, k], tokens) in enumerate(pool):
             ids[b, k, : len(tokens)], lengths[b, k] = tokens, len(tokens)
-    return ids.astype(np.int32), scores.astype(np.float32), lengths.astype(np.int32)
+    with np.errstate(over="ignore"):
+        return ids.astype(np.int32), scores.astype(np.float32), lengths.astype(np.int32)
 
 
 CALLS, PATHS, WORK = {}, [], {}
@@ -129,16 +136,25 @@ ERRORS = [
     _error(TypeError, "max_steps is", max_steps=TRACED),
     _error(TypeError, "end_ids is None", end_ids=None),
     _error(TypeError, "end_ids is 1.5", end_ids=[0, 1.5]),
+    _error(ValueError, "end_ids is 5; expected a value from 0 to 4", end_ids=[0, 5]),
+    _error(ValueError, "end_ids is -1", end_ids=-1),
     _error(ValueError, "pad_id is 4294967296", pad_id=2**32),
     _error(ValueError, "length_penalty is nan", length_penalty=math.nan),
     _error(TypeError, "length_penalty is None", length_penalty=None),
+    _error(TypeError, "length_penalty is array", length_penalty=np.array(1j)),
+    _error(TypeError, "process is 3", process=3),
+    _error(ValueError, r"process's result has shape \(5,\)", process=lambda x, *_: x[0]),
+    _error(TypeError, "process's result has dtype bool", process=lambda x, *_: x > 0),
+    _error(ValueError, "start is None, but time_axes is given", time_axes={"k": 1}),
     _error(ValueError, "early_stopping is 'always'", early_stopping="always"),
     _error(ValueError, "start is -1", start=-1),
     _error(ValueError, r"start has shape \(2,\)", start=[1, 1]),
     _error(ValueError, "batch_axes is {'v': 0}", batch_axes={"v": 0}),
     _error(ValueError, r"cache\['k'\] has shape .* 2 rows along axis 1", batch_axes=1),
-    _error(ValueError, r"cache\['k'\] has shape .* axis 3, which time_axes names", time_axes={"k": 3}),
-    _error(ValueError, r"cache\['k'\] has batch_axes and time_axes at axis 0", time_axes=0),
+    _error(
+        ValueError, r"cache\['k'\] has shape .* axis 3, which time_axes names", time_axes={"k": 3}, start=0
+    ),
+    _error(ValueError, r"cache\['k'\] has batch_axes and time_axes at axis 0", time_axes=0, start=0),
     _error(ValueError, r"cache\['k'\] has shape .* 5 positions or more", time_axes=1, start=2),
     _error(TypeError, r"step returned PyTreeDef\(\*\)", lambda *_: jnp.zeros((6, 5))),
     _error(ValueError, r"step's logits has shape \(6, 1, 5\)", _step((6, 1, 5))),

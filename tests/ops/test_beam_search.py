@@ -42,6 +42,65 @@ def test_generated_models(kernels, seed):
         same_up_to_rounding(got, model.searched(length_penalty=penalty, **options))
 
 
+@pytest.mark.parametrize("ops, early_stopping", [(go, False), (go, "never"), (go.reference, "never")])
+def test_length_penalties_whose_power_leaves_float32(ops, early_stopping):
+    f = jax.jit(
+        lambda p: searcher(ops, early_stopping=early_stopping, length_penalty=p)(MODEL.table, MODEL.prompts)
+    )
+    want = functools.partial(MODEL.searched, **OPTIONS, early_stopping=early_stopping)
+    for penalty in [12.0, 13.0, 40.5, 1000.0, -12.0, -13.0, -40.5, -1000.0]:
+        (ids, scores, lengths), (want_ids, want_scores, want_lengths) = (
+            f(penalty),
+            want(length_penalty=penalty),
+        )
+        same_bits((ids, lengths), (want_ids, want_lengths))
+        np.testing.assert_allclose(scores, want_scores, rtol=1e-4, atol=np.finfo(np.float32).tiny)
+    for sign in 1, -1:  # the length alone decides already at 1000
+        same_bits(f(sign * 3e38), f(sign * 1000.0))
+
+
+def test_a_length_penalty_may_be_any_finite_scalar():
+    def ids(penalty):
+        return searcher(length_penalty=penalty)(MODEL.table, MODEL.prompts).ids
+
+    for penalty in jnp.bfloat16(2), jnp.bfloat16.dtype.type(2), np.float16(2), np.array(2), 2:
+        same_bits(ids(penalty), MODEL.searched(**OPTIONS, length_penalty=2)[0])
+    for penalty in 1e300, 10**400:
+        same_bits(ids(penalty), MODEL.searched(**OPTIONS, length_penalty=1000)[0])
+
+
+@pytest.mark.parametrize("penalty", [200.0, -200.0])
+def test_a_certain_sequence_scores_zero_at_any_penalty(penalty):
+    only = jnp.where(jnp.arange(3) == 1, 0.0, -jnp.inf)[None]
+    options = {"width": 2, "max_steps": 5, "end_ids": 0, "length_penalty": penalty}
+    found = go.beam_search(lambda c, *_: (only.repeat(2, 0), c), only, (), **options)
+    assert (found.scores.tolist(), found.lengths.tolist()) == ([[0, -np.inf]], [[5, 0]])
+
+
+def process(log_probs, history, length):
+    """Penalises repeats, bans the end at first, and favours token 5 so much that scores become positive."""
+    tokens = np.arange(7, dtype=np.int32)[None]
+    seen = (history[..., None] == tokens[None]).any(1)
+    is_padded = (history == -1).sum(1, keepdims=True, dtype=np.int32) == history.shape[1] - length
+    edited = jnp.where(seen, 1.5 * log_probs, log_probs + np.float32(4) * (tokens == 5).astype(np.float32))
+    return jnp.where(is_padded & ((tokens != 2) | (length >= 2)), edited, jnp.nan)
+
+
+def edit(log_probs, tokens):
+    edited = [1.5 * p if token in tokens else p + 4 * (token == 5) for token, p in enumerate(log_probs)]
+    return [-np.inf if token == 2 and len(tokens) < 2 else p for token, p in enumerate(edited)]
+
+
+PROCESSED = MODEL.searched(edit, **OPTIONS)
+
+
+@pytest.mark.parametrize("ops", [go, go.reference], ids=["kernels", "reference"])
+def test_what_process_returns_is_not_normalised_again(ops, x64):
+    assert PROCESSED[1].max() > 0 and PROCESSED[2].min() == 3
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        same_up_to_rounding(searcher(ops, process=process)(MODEL.table, MODEL.prompts), PROCESSED)
+
+
 def test_eagerly(kernels):
     assert len(set(WANT[2].ravel())) > 3, "the hypotheses should end at different steps"
     same_up_to_rounding(searcher()(MODEL.table, MODEL.prompts), WANT)
@@ -98,7 +157,7 @@ def test_a_leaf_that_the_step_only_reads_is_not_reordered(wrap):
             }
 
         cache = {"encoder": np.zeros((2, 3, 7), np.float32), "own": np.zeros((2, 8), np.int32)}
-        return go.beam_search(wrap(step), logits, cache, time_axes=1, **OPTIONS)
+        return go.beam_search(wrap(step), logits, cache, time_axes=1, start=0, **OPTIONS)
 
     assert re.findall(r"\w+:(\S+) = gatherops_reorder", str(jax.make_jaxpr(run)(MODEL.table[:2]))) == [
         "i32[2,3,8]"
@@ -135,12 +194,13 @@ def test_vmap(kernels):
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit", "shard_map"])
-def test_a_sharded_batch_exchanges_only_whether_to_go_on(kind):
+@pytest.mark.parametrize("process, want", [(None, WANT), (process, PROCESSED)], ids=["plain", "processed"])
+def test_a_sharded_batch_exchanges_only_whether_to_go_on(kind, process, want):
     axis_type = AxisType.Explicit if kind == "explicit" else AxisType.Auto
     mesh, specs, f = (
         jax.make_mesh((4,), ("b",), (axis_type,), devices=jax.devices("cpu")),
         (P(), P("b")),
-        searcher(),
+        searcher(process=process),
     )
     if kind == "shard_map":
         f = jax.shard_map(f, in_specs=specs, out_specs=P("b"))
@@ -149,16 +209,18 @@ def test_a_sharded_batch_exchanges_only_whether_to_go_on(kind):
             jax.device_put(x, NamedSharding(mesh, s)) for x, s in zip((MODEL.table, MODEL.prompts), specs)
         ]
         compiled = jax.jit(f).lower(*args).compile()
-        same_up_to_rounding(compiled(*args), WANT)
+        same_up_to_rounding(compiled(*args), want)
     exchanged = re.findall(r"= (\S+) (?:all-|collective-|reduce-scatter)", compiled.as_text())
     assert set(exchanged) <= {"pred[]"}
 
 
-def test_export_with_a_symbolic_batch(kernels):
+@pytest.mark.parametrize("process, want", [(None, WANT), (process, PROCESSED)], ids=["plain", "processed"])
+def test_export_with_a_symbolic_batch(kernels, process, want):
+    f = jax.jit(searcher(process=process))
     prompts = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("b"), MODEL.prompts.shape[1]), np.int32)
-    export = jax.export.export(jax.jit(searcher()), platforms=go.backends(), disabled_checks=go.EXPORT_CHECKS)
+    export = jax.export.export(f, platforms=go.backends(), disabled_checks=go.EXPORT_CHECKS)
     got = jax.export.deserialize(export(MODEL.table, prompts).serialize()).call(MODEL.table, MODEL.prompts)
-    same_up_to_rounding((got.ids, got.scores, got.lengths), WANT)
+    same_up_to_rounding((got.ids, got.scores, got.lengths), want)
 
 
 def test_the_ids_can_be_used_in_a_gradient_but_not_the_scores():

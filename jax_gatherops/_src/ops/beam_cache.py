@@ -58,10 +58,10 @@ class Cache:
             raise ValueError(_check.message(name, f"is {axes!r}", expected)) from None
         return [axis for axis, subtree in zip(values, subtrees) for _ in jax.tree.leaves(subtree)]
 
-    def widened(self, run: Run, width: int) -> list[Any]:
+    def widened(self, run: Run, prompts: list[Any], width: int) -> list[Any]:
         return [
             x if leaf.axes is None else using(run, repeat_interleave)(x, width, leaf.axes[0])
-            for leaf, x in zip(self._leaves, self.prompts)
+            for leaf, x in zip(self._leaves, prompts)
         ]
 
     def returned(self, cache: Any, given: list[Any]) -> list[Any]:
