@@ -1,9 +1,10 @@
-"""``accelerate`` on JAX's own functions, on three libraries, and from tiny sizes to large ones."""
+"""``accelerate`` on JAX's own functions, on four libraries, and from tiny sizes to large ones."""
 
 import importlib.util
 
 from bench.point import Point, Suite, at
 from bench.work import Shape
+from bench.work.libraries import library
 from bench.work.unchanged import unchanged
 
 
@@ -12,15 +13,20 @@ def _at(f: str, shape: Shape, target: float | None = None) -> Point:
 
 
 def _libraries(shrink: int) -> list[Point]:
-    """Those that are installed: pip install ott-jax blackjax optax"""
+    """Those that are installed: pip install ott-jax blackjax jraph optax"""
     shapes = {
         "ott.sliced_wasserstein": (32768 // shrink, 64),
         "ott.quantile_solver": (131072 // shrink, 16),
+        "ott.k_means": (2**20 // shrink, 16),
+        "blackjax.particle_filter": (2**22 // shrink, 4),
+        "jraph.graph_convolution": (200_000 // shrink, 3_200_000 // shrink, 64),
         "blackjax.rhat": (4, 4000, 512 // shrink),
         "blackjax.ess_bulk": (4, 4000, 512 // shrink),
         "optax.projection_simplex": (512 // shrink, 10_000),
     }
-    return [_at(f, shape) for f, shape in shapes.items() if importlib.util.find_spec(f.split(".")[0])]
+    return [
+        at(library, shape, f=f) for f, shape in shapes.items() if importlib.util.find_spec(f.split(".")[0])
+    ]
 
 
 GPU = Suite(
