@@ -11,6 +11,14 @@ import jax_gatherops as go
 
 jax.config.update("jax_num_cpu_devices", 4)
 
+# Most of the tests' time is XLA compiling the code around our kernels, which need not be fast here. Before jax
+# 0.11, XLA also has an older generator of CPU code, which takes half as long.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0"
+    + " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11)),
+)
+
 _common = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("quick", max_examples=25, derandomize=True, **_common)
 hypothesis.settings.register_profile("medium", max_examples=250, **_common)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from every_call import CALLS, DIFFERENTIABLE
 from jax import lax
-from support import same_bits
+from support import same_bits, same_up_to_rounding
 
 import jax_gatherops as go
 
@@ -39,6 +39,22 @@ def test_eager_and_jit_agree_with_the_reference_and_numpy(kernels, name):
     call.agree(jax.jit(call.on(go))(*args), want)
 
 
+@every_op
+def test_x64_for_a_part_of_a_program(name):
+    """The program is lowered after that part has ended."""
+    call = CALLS[name]
+
+    def f(*args):
+        with jax.enable_x64(True):
+            results = call.on(go)(*(a.astype(float if a.dtype == np.float32 else int) for a in args))
+            return [r.astype(np.float32) for r in results]
+
+    args = call.make()
+    same_up_to_rounding(
+        jax.jit(f)(*args), [np.asarray(r, np.float32) for r in jax.tree.leaves(call.numpy(*args))]
+    )
+
+
 @copying_ops
 @pytest.mark.parametrize("c", [1, 3, 19])
 def test_bfloat16_keeps_its_subnormals_and_payloads(backend, name, c):
@@ -46,7 +62,9 @@ def test_bfloat16_keeps_its_subnormals_and_payloads(backend, name, c):
     x, *rest = call.make(b=5, c=c)
     x = np.resize(np.uint16([3, 0x8001, 0x7F81, 0xFFC5, 9]), x.shape).view(jnp.bfloat16)
     args = [x, *(x if a.dtype == np.float32 else a for a in rest)]
-    same_bits(jax.jit(call.on(backend.ops))(*args), call.numpy(*args))
+    # Unoptimised, the transposes of jax 0.10.2 lose the payloads of NaNs.
+    jitted = jax.jit(call.on(backend.ops), compiler_options={"xla_backend_optimization_level": 3})
+    same_bits(jitted(*args), call.numpy(*args))
 
 
 @every_op
