@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from cases import accelerate
+from cases import accelerate, search, selection
 from every_call import CALLS
 
 import jax_gatherops as go
@@ -28,7 +28,8 @@ def good_calls():
         patch.setattr(custom_call, "call", record)
         for c in CALLS.values():
             jax.jit(jax.value_and_grad(c.loss(go)) if c.differentiable else c.on(go)).lower(*c.make())
-        for work in accelerate.WORK.values():  # it leaves small calls to XLA
+        # accelerate leaves small calls to XLA.
+        for work in (accelerate.WORK | search.WORK | selection.WORK).values():
             jax.jit(work.f, static_argnums=0).lower(go, *work.make(np.random.default_rng(0)))
     return found
 
