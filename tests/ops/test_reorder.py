@@ -1,5 +1,7 @@
 """What is particular to reorder: pytrees, and that it runs in place."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -125,14 +127,25 @@ def test_a_sharded_loop_is_in_place_unless_an_axis_is_automatic(types):
     def loop(x, parents):
         return lax.fori_loop(1, 3, lambda t, x: go.reorder(x, parents, time_axis=2, stop=t), x)
 
-    if manual := {name for name, kind in axes.items() if kind == "manual"}:
-        own = tuple(P(*(name if name in manual else None for name in spec)) for spec in specs)
-        loop = jax.shard_map(loop, in_specs=own, out_specs=own[0], axis_names=manual)
+    def compile_sharded(f):
+        if manual := {name for name, kind in axes.items() if kind == "manual"}:
+            own = tuple(P(*(name if name in manual else None for name in spec)) for spec in specs)
+            f = jax.shard_map(f, in_specs=own, out_specs=own[0], axis_names=manual)
+        return jax.jit(f, donate_argnums=0).lower(*args).compile()
+
     want = x = np.random.default_rng(0).random((6, 4, 8, 256), np.float32)
     for t in 1, 2:
         want = numpy_reorder(want, PARENTS, time_axis=2, stop=t)
     with jax.set_mesh(mesh):
         args = [jax.device_put(a, spec) for a, spec in zip((x, PARENTS), specs)]
-        compiled = jax.jit(loop, donate_argnums=0).lower(*args).compile()
+        compiled, without_us = compile_sharded(loop), compile_sharded(lambda x, parents: x + 1)
         same_bits(compiled(*args), want)
-    assert "auto" in types or compiled.memory_analysis().temp_size_in_bytes < x.nbytes // 8
+    if "auto" not in types:
+        # jax 0.10 gathers an array along its explicit axes at the border of a shard_map over the other axes,
+        # whatever is inside. That buffer could hide a copy of ours, so the loop's body is read as well.
+        ours, border = (c.memory_analysis().temp_size_in_bytes for c in (compiled, without_us))
+        assert ours - border < x.nbytes // 8
+        (body,) = [part for part in compiled.as_text().split("\n\n") if '"gatherops_reorder' in part]
+        makers = re.findall(r"= f32\[[\d,]*256\]\S* ([\w-]+)\(", body)
+        assert set(makers) - {"get-tuple-element", "bitcast"} == {"custom-call"}
+        assert "output_to_operand_aliasing" in body
