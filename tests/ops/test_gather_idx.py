@@ -9,6 +9,8 @@ from support import pullback, same_bits
 
 X = np.arange(12, dtype=np.float32).reshape(2, 3, 2)
 
+import jax_gatherops as go
+
 
 @pytest.mark.parametrize("dtype", samples.COPYABLE, ids=str)
 def test_dtypes(backend, x64, dtype):
@@ -168,3 +170,12 @@ def test_prng_keys(backend, impl):
 def test_fill_values(backend, x64, dtype, fill):
     filled = backend.ops.gather_idx(X.astype(dtype), [9, 9], mode="fill", fill_value=fill)
     same_bits(filled, np.full((2, 2), fill, dtype))
+
+
+@pytest.mark.parametrize("count, on_cuda", [(100, "scatter_sum"), (5000, "scatter_sum_many")])
+def test_the_gradient_gets_scratch_for_grouping_only_where_it_is_used(count, on_cuda):
+    gradient = jax.jit(jax.grad(lambda x, ids: go.gather_idx(x, ids).sum()))
+    traced = gradient.trace(np.zeros((1, 3000, 8), np.float32), np.zeros((1, count), np.int32))
+    for platform in go.backends():
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert f"@gatherops_{on_cuda if platform == 'cuda' else 'scatter_sum'}_v1" in text

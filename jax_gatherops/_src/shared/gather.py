@@ -78,7 +78,6 @@ def _plain_scatter(updates: Array, ids: Array, *, axis: int, clip: bool, limit: 
 GATHER = Op("gatherops_gather_v1", "gather_idx", _gather, plain_gather)
 SCATTER = Op("gatherops_scatter_v1", "gather_idx", _scatter, _plain_scatter)
 SCATTER_SUM = Op("gatherops_scatter_sum_v1", "gather_idx", _scatter, _plain_scatter)
-SCATTER_SUM_MANY = Op("gatherops_scatter_sum_many_v1", "gather_idx", _scatter_many, _plain_scatter)
 
 
 def _may_group(count: Dim, limit: Dim, width: Dim, dtype: np.dtype) -> bool:
@@ -87,6 +86,21 @@ def _may_group(count: Dim, limit: Dim, width: Dim, dtype: np.dtype) -> bool:
         return False
     sum_bytes = _ANY_WIDTH if jax.export.is_symbolic_dim(width) else width * max(dtype.itemsize, 4)
     return native.scratch_size("grouping", count, limit, sum_bytes, 4).preferred > 0
+
+
+class _GroupingSum(Op):
+    """A sum with scratch memory for grouping its ids. Wherever that would not be used, it is SCATTER_SUM."""
+
+    def _lower(self, platform: str, ctx: Any, *values: Any, vmap_rank: int, **params: Any) -> Any:
+        (updates, ids), rank = ctx.avals_in, vmap_rank + params["axis"]
+        sizes = ids.shape[rank], params["limit"], math.prod(updates.shape[rank + 1 :])
+        lower = (
+            super()._lower if platform == "cuda" and _may_group(*sizes, updates.dtype) else SCATTER_SUM._lower
+        )
+        return lower(platform, ctx, *values, vmap_rank=vmap_rank, **params)
+
+
+SCATTER_SUM_MANY = _GroupingSum("gatherops_scatter_sum_many_v1", "gather_idx", _scatter_many, _plain_scatter)
 
 
 def scatter_add(
@@ -109,9 +123,7 @@ def scatter_add(
     params: dict[str, Any] = {"vmap_rank": vmap_rank, "axis": axis, "clip": clip}
     if (unique and not shared) or count == 1:
         return SCATTER.bind(updates, ids, limit=limit, **params)[0]
-    width = math.prod(shape[rank + 1 :])
-    op = SCATTER_SUM_MANY if _may_group(count, limit, width, updates.dtype) else SCATTER_SUM
-    return bind_sum(op, updates, ids, limit=limit, **params)
+    return bind_sum(SCATTER_SUM_MANY, updates, ids, limit=limit, **params)
 
 
 def _transpose_scatter(
