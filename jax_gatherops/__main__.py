@@ -1,4 +1,8 @@
-"""A self-check: prints what a bug report needs, then compares the ops with the reference and times them."""
+"""A self-check: prints what a bug report needs, then checks the ops against the reference.
+
+It times each op beside the few lines of JAX that one would write without it. Those leave out the op's rules
+for ties and for ids out of range. The reference has all the rules, and is too slow to be a fair measure.
+"""
 
 import functools
 import platform
@@ -11,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import jaxlib.version
 import numpy as np
+from jax import Array, lax
 
 import jax_gatherops as go
 from jax_gatherops._src.core import platforms
@@ -18,8 +23,28 @@ from jax_gatherops._src.core import platforms
 BATCH = 8
 
 
-def _work() -> Iterator[tuple[str, Callable[..., Any], Callable[..., Any] | None, tuple[np.ndarray, ...]]]:
-    """A name, the call on one example, the same in plain JAX if it has such an op, and a batch of inputs."""
+def _keep_top_50(x: Array) -> Array:
+    return jnp.where(x >= lax.top_k(x, 50)[0].min(), x, -jnp.inf)
+
+
+def _group(ids: Array) -> tuple[Array, Array, Array]:
+    order = jnp.argsort(ids.ravel())
+    inverse = jnp.zeros_like(order).at[order].set(jnp.arange(ids.size), unique_indices=True)
+    return order, inverse, jnp.bincount(ids.ravel(), length=64)
+
+
+def _trace_back(last: Array, parents: Array, *values: Array) -> list[Array]:
+    """The values along the paths that end in the beams ``last``."""
+
+    def step_back(beams: Array, step: tuple[Array, ...]) -> tuple[Array, list[Array]]:
+        earlier, *picked = (jnp.take_along_axis(x, beams, 1) for x in step)
+        return earlier, picked
+
+    return lax.scan(step_back, last, (parents, *values), reverse=True, unroll=16)[1]
+
+
+def _work() -> Iterator[tuple[str, Callable[..., Any], Callable[..., Any], tuple[np.ndarray, ...]]]:
+    """A name, the call on one example, the same job in plain JAX, and a batch of inputs."""
     rng = np.random.default_rng(0)
 
     def floats(*shape: int) -> np.ndarray:
@@ -29,36 +54,51 @@ def _work() -> Iterator[tuple[str, Callable[..., Any], Callable[..., Any] | None
         return rng.integers(0, limit, (BATCH, *shape), np.int32)
 
     logits, steps = (floats(50257),), (ints(50, 256, 4, 4), ints(4, 256, 4, 4))
-    yield "filter_logits", lambda ops, x: ops.filter_logits(x, top_k=50), None, logits
-    yield "route", lambda ops, ids: ops.route(ids, 64), None, (ints(64, 2048, 8),)
+    yield "filter_logits", lambda ops, x: ops.filter_logits(x, top_k=50), _keep_top_50, logits
+    yield "route", lambda ops, ids: ops.route(ids, 64), _group, (ints(64, 2048, 8),)
     yield "argsort", lambda ops, x: ops.argsort(x), jnp.argsort, logits
     yield "sort", lambda ops, x: ops.sort(x), jnp.sort, logits
-    yield "sort_with_indices", lambda ops, x: ops.sort_with_indices(x), None, logits
-    yield "top_k", lambda ops, x: ops.top_k(x, 50), lambda x: jax.lax.top_k(x, 50), logits
-    yield "group_by", lambda ops, ids: ops.group_by(ids, 64), None, (ints(64, 16384),)
+    yield (
+        "sort_with_indices",
+        lambda ops, x: ops.sort_with_indices(x),
+        lambda x: lax.sort_key_val(x, jnp.arange(x.size)),
+        logits,
+    )
+    yield "top_k", lambda ops, x: ops.top_k(x, 50), lambda x: lax.top_k(x, 50), logits
+    yield "group_by", lambda ops, ids: ops.group_by(ids, 64), _group, (ints(64, 16384),)
     yield (
         "gather_idx",
         lambda ops, x, ids: ops.gather_idx(x, ids),
         lambda x, ids: x[jnp.arange(len(x)), ids],
         (floats(8, 4, 32000), ints(4, 8)),
     )
-    yield "multiplex", lambda ops, x, ids: ops.multiplex(x, ids), None, (floats(4, 256, 1024), ints(4, 256))
+    yield (
+        "multiplex",
+        lambda ops, x, ids: ops.multiplex(x, ids),
+        lambda x, ids: x[ids, jnp.arange(len(ids))],
+        (floats(4, 256, 1024), ints(4, 256)),
+    )
     yield (
         "repeat_interleave",
         lambda ops, x, counts: ops.repeat_interleave(x, counts, output_size=200_000),
         lambda x, counts: jnp.repeat(x, counts, total_repeat_length=200_000),
         (floats(50_000), ints(9, 50_000)),
     )
-    yield "gather_tree", lambda ops, *a: ops.gather_tree(*a), None, steps
+    yield (
+        "gather_tree",
+        lambda ops, *a: ops.gather_tree(*a),
+        lambda ids, parents: _trace_back(jnp.indices(ids.shape[1:])[1], parents, ids),
+        steps,
+    )
     yield (
         "beam_search_decode",
         lambda ops, *a: ops.beam_search_decode(*a, end_id=0),
-        None,
+        lambda ids, parents, scores: _trace_back(jnp.argsort(-scores[-1]), parents, ids, scores),
         (*steps, floats(256, 4, 4)),
     )
 
 
-def _microseconds(f: Callable[..., Any], args: tuple[jax.Array, ...]) -> float:
+def _microseconds(f: Callable[..., Any], args: tuple[Array, ...]) -> float:
     return 1e6 * min(timeit.repeat(lambda: jax.block_until_ready(f(*args)), number=1, repeat=7))
 
 
@@ -75,14 +115,12 @@ def main() -> int:
     print(f"Best wall time in microseconds, dispatch included, for a vmap over {BATCH} examples.\n")
     print(f"{'op':<20}{'ours':>10}{'plain JAX':>12}{'speed-up':>10}")
     mismatches = 0
-    for name, call, builtin, arrays in _work():
+    for name, call, by_hand, arrays in _work():
         args = jax.device_put(arrays)
         ours, reference = (jax.jit(jax.vmap(functools.partial(call, ops))) for ops in (go, go.reference))
         agrees = _bits(ours(*args)) == _bits(reference(*args))
         mismatches += not agrees
-        fast, plain = (
-            _microseconds(f, args) for f in (ours, jax.jit(jax.vmap(builtin)) if builtin else reference)
-        )
+        fast, plain = (_microseconds(f, args) for f in (ours, jax.jit(jax.vmap(by_hand))))
         print(f"{name:<20}{fast:>10.0f}{plain:>12.0f}{plain / fast:>9.1f}x  {'ok' if agrees else 'MISMATCH'}")
     return 1 if mismatches else 0
 
