@@ -1,8 +1,8 @@
 // A private copy of an operand that XLA has put under a result.
 //
 // XLA's dynamic-slice fusion runs `x.at[i].set(op(x[i]))` in place, and few kernels are right that way. The
-// lowering prevents it with a barrier, but programs exported by 0.1.0 and 0.2.0 have none. Only they get
-// here, and this is the one place where a CUDA handler allocates.
+// lowering prevents it with a barrier, but programs exported by 0.2.0 have none. Only they get here, and
+// this is the one place where a CUDA handler allocates.
 #pragma once
 
 #include <memory>
