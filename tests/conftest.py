@@ -11,8 +11,8 @@ import jax_gatherops as go
 
 jax.config.update("jax_num_cpu_devices", 4)
 
-# Most of the tests' time is XLA compiling the code around our kernels, which need not be fast here. Before jax
-# 0.11, XLA also has an older generator of CPU code, which takes half as long.
+# Most of the tests' time is XLA compiling the code around our kernels, which need not be fast here. Before
+# jax 0.11, XLA also has an older generator of CPU code, which takes half as long.
 os.environ.setdefault(
     "XLA_FLAGS",
     "--xla_backend_optimization_level=0"
