@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import samples
-from accelerated import SHAPE, X, check
+from accelerated import SHAPE, SORTS, X, check, is_replaced
 from jax import lax
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -60,9 +60,21 @@ def test_the_payloads_of_many_rows(cuda):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.float16])
-def test_a_small_k_stays_where_xla_has_a_kernel_for_it(cuda, dtype):
+def test_a_small_k_has_the_order_of_a_larger_one(kernels, dtype):
+    """On a GPU, XLA's own kernel for k up to 16 has no fixed place for a NaN."""
     x = samples.keys(np.random.default_rng(0), (4, 70_001), dtype, "specials")
-    check(lambda x: lax.top_k(x, 16), x, replaced=dtype is np.float16)
+    x = np.where(x != x, np.nan, x).astype(dtype)  # XLA may take bfloat16 through float32
+    small = jax.jit(go.accelerate(lambda x: lax.top_k(x, 16)[1]))
+    assert is_replaced(small.lower(x).as_text())
+    same_bits(small(x), lax.top_k(x, 17)[1][:, :16])
+
+
+@pytest.mark.parametrize("f", [lax.approx_max_k, lax.approx_min_k])
+@pytest.mark.parametrize("options", [{}, {"reduction_dimension": 0}, {"aggregate_to_topk": False}], ids=str)
+def test_the_approximate_top_k(kernels, f, options):
+    x = X.T if options.get("reduction_dimension") == 0 else X
+    check(lambda x: f(x, 30, **options), x, gone=[*SORTS, "ApproxTopK"])
+    check(jax.grad(lambda x: (f(x, 30, **options)[0] ** 2).sum()), x, gone=[*SORTS, "ApproxTopK"])
 
 
 def test_top_k_along_another_axis(kernels):

@@ -6,7 +6,9 @@ from typing import Any
 
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
-Atom = Var | Literal
+# JAX's own annotations don't say that the values here are arrays, with a shape and a dtype.
+Atom = Any  # a Var or a Literal
+Equation = Any  # a JaxprEqn
 
 
 def variables(atoms: Iterable[Any]) -> list[Var]:

@@ -53,6 +53,8 @@ def tell(rule: Rule, reasons: dict[str, str | None]) -> None:
     place = _place.get()
     source = place.caller if place and place.is_jax_function else rule.eqn.source_info
     for platform, reason in reasons.items():
+        if reason and rule.is_shortcut:
+            continue
         _logger.info(
             "accelerate: %s of %s at %s: %s",
             rule.name,

@@ -114,10 +114,16 @@ class Term:
                 return converted if _equal(converted.astype(value.dtype), value) else None
         return None
 
+    @property
+    def is_index(self) -> bool:
+        """Whether its dtype holds every position along an axis that the kernels take."""
+        return self.aval.dtype in (np.int32, np.uint32, np.int64, np.uint64)
+
     def iota_label(self) -> Hashable:
         """The label along which it counts 0, 1, 2 and so on, or ``None``."""
         source = self.source
-        return source.labels[source.eqn.params["dimension"]] if source.eqn and self.op == "iota" else None
+        counts = self.op == "iota" and self.is_index
+        return source.labels[source.eqn.params["dimension"]] if source.eqn and counts else None
 
     def is_same(self, other: "Term") -> bool:
         a, b = self.source, other.source

@@ -77,7 +77,7 @@ def _twin(model: Any) -> Any:
     if any(vars(cls).get("__slots__") for cls in type(model).__mro__):
         return None
     try:
-        twin = object.__new__(_subclass(type(model)))
+        twin: Any = object.__new__(_subclass(model.__class__))
         object.__setattr__(twin, "__dict__", vars(model))
     except TypeError:
         return None

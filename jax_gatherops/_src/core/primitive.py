@@ -24,7 +24,7 @@ from jax_gatherops._src.core.signature import Signature
 def lower_fun(f: Callable[..., Sequence[Array]]) -> Callable[..., Any]:
     """``mlir.lower_fun``, also for 64-bit values from an ``enable_x64`` block that has ended by now."""
 
-    def lower(ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
+    def lower(ctx: Any, *values: Any, **params: Any) -> Any:
         dtypes = [a.dtype for a in (*ctx.avals_in, *ctx.avals_out)]
         would_narrow = any(jax.dtypes.canonicalize_dtype(d, allow_extended_dtype=True) != d for d in dtypes)
         with jax.enable_x64(True) if would_narrow else contextlib.nullcontext():

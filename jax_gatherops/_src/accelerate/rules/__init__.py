@@ -3,9 +3,11 @@
 ``python -m bench sweep_accelerate`` checks those.
 """
 
+from jax_gatherops._src.accelerate.rules.lookups import Membership, Search
 from jax_gatherops._src.accelerate.rules.rule import Rule
+from jax_gatherops._src.accelerate.rules.selection import Selection
 from jax_gatherops._src.accelerate.rules.sort import Sort
-from jax_gatherops._src.accelerate.rules.top_k import TopK
+from jax_gatherops._src.accelerate.rules.top_k import ApproximateTopK, TopK
 
 #: Each sees the equations that those before it have left.
-RULES: list[type[Rule]] = [Sort, TopK]
+RULES: list[type[Rule]] = [Selection, Sort, TopK, ApproximateTopK, Search, Membership]

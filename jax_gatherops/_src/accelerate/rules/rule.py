@@ -3,14 +3,14 @@
 import abc
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Var
 
-from jax_gatherops._src.accelerate.program import Atom, Program
+from jax_gatherops._src.accelerate.program import Atom, Equation, Program
 from jax_gatherops._src.core.arguments import is_sortable
 from jax_gatherops._src.core.integers import INT32_MAX
 
@@ -34,8 +34,10 @@ class Rule(abc.ABC):
 
     #: The names of the primitives at which it looks.
     primitives: ClassVar[tuple[str, ...]]
+    #: Whether a later rule gets the op that this one declines, and so has the last word in the report.
+    is_shortcut: ClassVar[bool] = False
 
-    def __init__(self, eqn: JaxprEqn, program: Program):
+    def __init__(self, eqn: Equation, program: Program):
         self.eqn, self.program, self.params = eqn, program, eqn.params
         #: What the report calls the op.
         self.name = eqn.primitive.name
@@ -63,7 +65,7 @@ class Rule(abc.ABC):
         return [Step([self.eqn], self.operands, self.eqn.outvars, self.lower)]
 
 
-def is_symbolic(*sizes: object) -> bool:
+def is_symbolic(*sizes: Any) -> bool:
     return any(map(jax.export.is_symbolic_dim, sizes))
 
 

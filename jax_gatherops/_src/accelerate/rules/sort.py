@@ -37,12 +37,7 @@ class Sort(Rule):
         super().__init__(eqn, program)
         self._axis, self._num_keys = eqn.params["dimension"], eqn.params["num_keys"]
         #: The operands that hold 0, 1, 2 and so on along the axis, by their numbers.
-        self._positions = [
-            i
-            for i, x in enumerate(eqn.invars)
-            if x.aval.dtype in (jnp.int32, jnp.uint32, jnp.int64, jnp.uint64)
-            and Term(program, x).iota_label() == self._axis
-        ]
+        self._positions = [i for i, x in enumerate(eqn.invars) if Term(program, x).iota_label() == self._axis]
         self._unused = [i for i, result in enumerate(eqn.outvars) if not program.is_used(result)]
 
     def reason_to_leave(self, platform: str) -> str | None:

@@ -1,4 +1,4 @@
-"""``lax.top_k``."""
+"""``lax.top_k``, and the approximate ones, which JAX computes exactly on CPUs and GPUs."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from jax_gatherops._src.accelerate.rules.rule import (
     reason_against_keys,
 )
 from jax_gatherops._src.core.primitive import Op
-from jax_gatherops._src.ops.top_k import top_k_signature
+from jax_gatherops._src.ops.top_k import WHOLE_TOP_K, top_k_signature
 
 
 def _plain_top_k(x: Array, *, k: int, largest: bool) -> Sequence[Array]:
@@ -34,8 +34,6 @@ class TopK(Rule):
         if reason := reason_against_keys(x, axis):
             return reason
         size, length = least_size(x.shape), x.shape[axis]
-        if platform == "cuda" and x.dtype in (jnp.float32, jnp.bfloat16) and k <= 16 and length >= 1024:
-            return "XLA has a kernel for this k, with an order of NaNs and zeros that is its own"
         if platform == "cpu":
             pays = size >= 8192
         else:
@@ -47,4 +45,30 @@ class TopK(Rule):
     def lower(self, platform: str, *operands: Array) -> list[Array]:
         axis = self.params["axis"]
         found = LAX_TOP_K.bind(jnp.moveaxis(operands[0], axis, -1), k=self.params["k"], largest=True)
+        return [jnp.moveaxis(x, -1, axis) for x in found]
+
+
+class ApproximateTopK(Rule):
+    """XLA sorts the whole axis, and keeps more than k elements where it is told not to aggregate."""
+
+    primitives = ("approx_top_k",)
+
+    def reason_to_leave(self, platform: str) -> str | None:
+        (x,), axis = self.avals, self.params["reduction_dimension"]
+        k = self.eqn.outvars[0].aval.shape[axis]
+        if is_symbolic(k):
+            return "k is symbolic"
+        if reason := reason_against_keys(x, axis):
+            return reason
+        pays = (
+            0 < k <= x.shape[axis]
+            and x.shape[axis] > 2
+            and least_size(x.shape) >= (8192 if platform == "cpu" else 1)
+        )
+        return None if pays else TOO_SMALL
+
+    def lower(self, platform: str, *operands: Array) -> list[Array]:
+        axis = self.params["reduction_dimension"]
+        k = self.eqn.outvars[0].aval.shape[axis]
+        found = WHOLE_TOP_K.bind(jnp.moveaxis(operands[0], axis, -1), k=k, largest=self.params["is_max_k"])
         return [jnp.moveaxis(x, -1, axis) for x in found]
