@@ -99,13 +99,10 @@ def _attend(
     params: Params, name: str, x: Array, keys: Array, values: Array, mask: Array | None = None
 ) -> Array:
     """Where ``x`` has more rows than the keys, neighbouring rows share theirs, as the beams of a clip do."""
-    heads = (
-        a.reshape(len(keys), -1, x.shape[2] // _HEAD_WIDTH, _HEAD_WIDTH)
-        for a in (_dense(params, f"{name}.q_proj", x), keys, values)
-    )
-    return _dense(
-        params, f"{name}.out_proj", jax.nn.dot_product_attention(*heads, mask=mask).reshape(x.shape)
-    )
+    shape = len(keys), -1, x.shape[2] // _HEAD_WIDTH, _HEAD_WIDTH
+    queries = _dense(params, f"{name}.q_proj", x).reshape(shape)
+    attended = jax.nn.dot_product_attention(queries, keys.reshape(shape), values.reshape(shape), mask=mask)
+    return _dense(params, f"{name}.out_proj", attended.reshape(x.shape))
 
 
 def _feed_forward(params: Params, layer: str, x: Array) -> Array:

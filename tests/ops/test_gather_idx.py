@@ -7,9 +7,9 @@ from cases.gather import check_gather_idx, numpy_gather_idx_grad
 from jax.experimental import checkify
 from support import pullback, same_bits
 
-X = np.arange(12, dtype=np.float32).reshape(2, 3, 2)
-
 import jax_gatherops as go
+
+X = np.arange(12, dtype=np.float32).reshape(2, 3, 2)
 
 
 @pytest.mark.parametrize("dtype", samples.COPYABLE, ids=str)
