@@ -1,29 +1,15 @@
 """Draws the README's chart from the stored results: for each job, a dot for each row's speed-up."""
 
 import math
-import statistics
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from bench import results
+from bench import results, summary
 
 CHART = Path(__file__).parents[1] / "docs/speedups.svg"
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 760, 230, 650, 64, 28
 _SUITES = ["accelerate", "sampling", "scoring", "search", "experts", "ops"]
-_KINDS = {
-    "accelerate, whole programs": ["unchanged"],
-    "score_tokens, its gradient": ["score_tokens", "score_tokens_grad"],
-    "beam_search, with layers": ["beam_search"],
-    "route, dispatch, combine": ["dispatch", "combine", "experts_train"],
-    "expert layer, with matmuls": ["expert_layer"],
-    "sort, argsort": ["sort_with_indices", "sort"],
-    "repeats, their gradients": ["repeat", "ragged", "ragged_grad"],
-    "gathers, their gradients": ["gather_idx", "gather_idx_grad", "multiplex"],
-    "backtraces": ["gather_tree", "beam_search_decode"],
-}
-_TITLES = {kind: title for title, kinds in _KINDS.items() for kind in kinds}
 
 
 def _text(x: float, y: float, anchor: str, text: str) -> str:
@@ -31,11 +17,7 @@ def _text(x: float, y: float, anchor: str, text: str) -> str:
 
 
 def draw(run: dict[str, Any]) -> str:
-    by_op = defaultdict(list)
-    for name, row in run["rows"].items():
-        if ratio := results.speedup(row):
-            kind = name.split()[0]
-            by_op[_TITLES.get(kind, kind)].append(ratio)
+    by_op = summary.speedups_by_job(run["rows"])
     low = math.floor(math.log2(min(1, *map(min, by_op.values()))))
     high = math.ceil(math.log2(max(2, *map(max, by_op.values()))))
     bottom = _TOP + _LINE * len(by_op)
@@ -50,19 +32,14 @@ def draw(run: dict[str, Any]) -> str:
         _text(
             _WIDTH / 2, 24, "middle", "Speed-up over the fastest peer in the same run; a dot for each size"
         ),
-        _text(
-            _WIDTH / 2,
-            44,
-            "middle",
-            f"{run['device']}. The peers are JAX and PyTorch, and for sampling FlashInfer and vLLM",
-        ),
+        _text(_WIDTH / 2, 44, "middle", f"{run['device']}, against {summary.peers(run['rows'])}"),
     ]
     for tick in (2.0**power for power in range(low, high + 1)):
         colour = "#57606a" if tick == 1 else "#d8dee4"
         parts.append(f'<path d="M{x(tick)} {_TOP}V{bottom}" stroke="{colour}"/>')
         parts.append(_text(x(tick), bottom + 18, "middle", f"{tick:g}&#215;"))
-    for i, op in enumerate(sorted(by_op, key=lambda op: -statistics.geometric_mean(by_op[op]))):
-        y, ratios = _TOP + _LINE * (i + 0.5), by_op[op]
+    for i, (op, ratios) in enumerate(by_op.items()):
+        y = _TOP + _LINE * (i + 0.5)
         span = dict.fromkeys(f"{ratio:.1f}" for ratio in (min(ratios), max(ratios)))
         parts.append(_text(_LEFT - 16, y + 4, "end", op))
         parts.append(f'<path d="M{x(1)} {y}H{x(max(ratios))}" stroke="#b6d7f7" stroke-width="3"/>')

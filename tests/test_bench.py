@@ -121,14 +121,37 @@ def test_verdicts():
     ]
 
 
-@pytest.mark.parametrize("suite", ["ops", "sweep_sort"])
-def test_report_rewrites_only_between_markers(suite, tmp_path):
-    results.save(tmp_path / f"{suite}.json", RUN)
-    page = report.rewrite(f"before <!-- {suite} -->stale<!-- /{suite} --> after", tmp_path)
+def test_the_full_tables_have_every_row(tmp_path):
+    results.save(tmp_path / "ops.json", RUN)
+    tables = report.all_tables(tmp_path)
+    assert "| sort slow | 1.00 | 30.0 | 20.0 | 40.0 | 0.500&times; | 1&times; |  | under 1x |" in tables
+    assert all(f"| {name} |" in tables for name in RUN["rows"])
+
+
+@pytest.mark.parametrize(
+    "marker, lines",
+    [
+        ("rows ops fine|none", ["| sort fine | PyTorch | 20.0 | 10.2 | 1.96&times; |"]),
+        ("losses ops 0.6", ["| sort slow | PyTorch | 20.0 | 40.0 | 0.500&times; |"]),
+        (
+            "ranges ops",
+            [
+                "| top_k | 2 | 0.784&times; | 10.4&times; | 20.0&times; |",
+                "| sort, argsort | 2 | 0.500&times; | 1.23&times; | 1.96&times; |",
+            ],
+        ),
+    ],
+)
+def test_report_rewrites_only_between_markers(marker, lines, tmp_path):
+    results.save(tmp_path / "ops.json", RUN)
+    page = report.rewrite(f"before <!-- {marker} -->stale<!-- /{marker.split()[0]} --> after", tmp_path)
     assert page.startswith("before ") and page.endswith(" after") and "stale" not in page
-    assert "| sort slow | 1.00 | 30.0 | 20.0 | 40.0 | 0.500&times; |" in page
-    assert ("| sort fine |" in page) == (suite == "ops")
+    assert [line for line in page.splitlines() if line.startswith("|")][2:] == lines
     assert report.rewrite(page, tmp_path) == page
+
+
+def test_chart_names_only_the_peers_that_ran():
+    assert "a device, against JAX and PyTorch<" in chart.draw(RUN)
 
 
 def test_chart_has_a_dot_for_each_row():
