@@ -3,8 +3,9 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc *.cu)
 list(REMOVE_ITEM sources ${binding_sources})
 
-# What lies in a folder named cpu or cuda is for that backend alone. The rest is compiled for each.
-list(FILTER sources EXCLUDE REGEX "/${other_backend}/[^/]*$")
+# What lies under a folder named cpu or cuda is for that backend alone. The rest is compiled for each.
+list(TRANSFORM sources REPLACE "^.*/ffi_src/" "")
+list(FILTER sources EXCLUDE REGEX "/${other_backend}/")
 add_library(${name}_kernels OBJECT ${sources})
 target_include_directories(${name}_kernels PUBLIC .)
 target_compile_options(${name}_kernels PRIVATE -fno-stack-protector)

@@ -5,9 +5,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import hypothesis
 import jax
 import pytest
-from support import Backend, gpu_or_skip
+from support import NEWER_THAN_T4, Backend, always_off, gpu_or_skip
 
 import jax_gatherops as go
+from jax_gatherops._src.core import native
 
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -28,6 +29,13 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, help="how many whole programs to generate; by default one an op")
+    parser.addoption("--like-t4", action="store_true", help="keep to a T4's shared memory, without clusters")
+
+
+def pytest_configure(config):
+    if config.getoption("--like-t4"):
+        always_off.add(NEWER_THAN_T4)
+        native.MODULES["cuda"].start_path_log(always_off)
 
 
 def _use(name):

@@ -16,6 +16,13 @@ import pytest
 import jax_gatherops as go
 from jax_gatherops._src.core import native
 
+#: A CUDA graph would replay the kernels of its first run.
+NO_GRAPHS = {"xla_gpu_graph_min_graph_size": 1 << 20}
+#: Turning this off gives any GPU the 64 KB of shared memory of a T4, and takes its clusters away.
+NEWER_THAN_T4 = "luck.newer_than_t4"
+#: The names that stay off for the whole session.
+always_off = set()
+
 
 def gpu_or_skip():
     if "cuda" not in go.backends():
@@ -27,6 +34,8 @@ def gpu_or_skip():
 
 def newest_architecture():
     """That both the GPU and the build have: 750 for sm_75."""
+    if NEWER_THAN_T4 in always_off:
+        return 750
     return min(
         round(100 * float(jax.devices()[0].compute_capability)), max(native.MODULES["cuda"].build()[2])
     )
@@ -71,11 +80,13 @@ def least_scratch():
 def path_log(platform, disabled=()):
     """Turns kernels off by name. Yields a set that gets the names of those that ran."""
     taken = set()
-    native.MODULES[platform].start_path_log(set(disabled))
+    native.MODULES[platform].start_path_log(always_off | set(disabled))
     try:
         yield taken
     finally:
         taken |= native.MODULES[platform].stop_path_log()
+        if always_off:
+            native.MODULES[platform].start_path_log(always_off)
 
 
 @dataclasses.dataclass
@@ -89,9 +100,10 @@ class Backend:
 
         On CUDA it also runs with the least scratch that a stored program may have.
         """
-        # A CUDA graph would replay the kernels of its first run.
-        options = {"xla_gpu_graph_min_graph_size": 1 << 20}
-        jitted, args = jax.jit(lambda *a: call(self.ops, *a), compiler_options=options), jax.device_put(args)
+        jitted, args = (
+            jax.jit(lambda *a: call(self.ops, *a), compiler_options=NO_GRAPHS),
+            jax.device_put(args),
+        )
         if self.name == "reference":
             yield jitted(*args), set()
             return
@@ -103,7 +115,7 @@ class Backend:
             yield result, taken
             pending += [disabled | {name} for name in sorted(taken - seen)]
             seen |= taken
-        if self.name == "cuda" and newest_architecture() >= 800:  # on sm_75 that is not always enough
+        if self.name == "cuda" and newest_architecture() >= 800:  # on sm_75, group_by may need more
             with least_scratch() as shrunk:
                 frugal = jax.jit(lambda *a: call(self.ops, *a)).lower(*args)
             if shrunk:

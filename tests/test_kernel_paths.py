@@ -3,7 +3,7 @@
 import cases
 import pytest
 from kernel_names import all_names
-from support import newest_architecture
+from support import NEWER_THAN_T4, newest_architecture
 
 
 def needing_other_hardware(platform):
@@ -11,8 +11,8 @@ def needing_other_hardware(platform):
         return {"cpu.avx2", "cpu.f16c"}
     newest = newest_architecture()
     return {
-        *["sort.cluster", "sample.cluster"] * (newest < 900),
-        *["sample.shared_summaries", "sample.crowded"] * (newest < 800),
+        *["sort.cluster", "sort.cluster_packed", "sample.cluster"] * (newest < 900),
+        *[NEWER_THAN_T4, "sample.shared_summaries", "sample.crowded"] * (newest < 800),
     }
 
 

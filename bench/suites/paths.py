@@ -170,17 +170,16 @@ _EXPERTS: Inputs = {
 }
 
 _SORTS: Inputs = {
-    "sort.single": [at(sort_with_indices, (2**20, 1), "f32")],
     "sort.enumeration": [at(sort_with_indices, (2**20, 2), "f32"), at(sort_with_indices, (2**20, 3), "f32")],
     "sort.network": [at(sort_with_indices, (65536, 64), "f32"), at(sort_with_indices, (4096, 1000), "f32")],
     "sort.block_radix": [
         at(sort_with_indices, (1024, 4096), "f32"),
         at(sort_with_indices, (256, 32000), "f32"),
     ],
-    "sort.cluster": [
-        at(sort_with_indices, (8, 50257), "f32"),
-        at(sort_with_indices, (64, _V), "f32"),
+    "sort.cluster": [at(sort_with_indices, (16, _V), "i32"), at(sort_with_indices, (4, 16384), "f32")],
+    "sort.cluster_packed": [
         at(sort_with_indices, (64, _V), "bf16"),
+        at(sort_with_indices, (8, 50257), "bf16"),
     ],
     "sort.sample": [
         at(sort_with_indices, (2**20,), "f32"),
@@ -196,11 +195,6 @@ _SORTS: Inputs = {
     "top_k.rank": [at(top_k, (16, _V), "f32", k=100), at(top_k, (64, 32000), "bf16", k=256)],
     "top_k.block": [at(top_k, (64, 32000), "f32", k=3000), at(top_k, (1024, 4096), "f32", k=512)],
     "top_k.stream": [at(top_k, (128, _V), "f32", k=20000), at(top_k, (256, 50257), "bf16", k=8000)],
-    "top_k.sort_selected": [
-        at(top_k, (64, 131072), "f32", k=2048),
-        at(top_k, (16, _V), "f32", k=1024),
-        at(top_k, (1024, 4096), "f32", k=512),
-    ],
     "group_by.shared_tile": [at(group_by, (4096, 256), groups=8), at(group_by, (65536, 16), groups=8)],
     "group_by.one_tile": [at(group_by, (2048,), groups=128), at(group_by, (512, 4096), groups=64)],
     "group_by.windows": [at(group_by, (2**23,), groups=100000), at(group_by, (2**24,), groups=100000)],

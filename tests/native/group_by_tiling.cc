@@ -2,7 +2,7 @@
 #include <cassert>
 #include <initializer_list>
 
-#include "ops/group_by/cuda/plan.h"
+#include "ops/group_by/plan.h"
 
 using namespace gatherops;
 using namespace gatherops::grouping;

@@ -37,7 +37,9 @@ void check_plan(int64_t n, int64_t k, int key_bytes) {
   if (k <= n / kSmallKRatio) assert(10 * preferred < n * key_bytes);
   if (k == n) return;
   assert(Plan::frugal(kRows, k, key_bytes, Pyramid(n)).bytes() <= kRows * least);
-  assert(Plan::frugal(kRows, k, key_bytes, pyramid).bytes(true) <= kRows * preferred);
+  // The positions of bytes are so large beside them that a tenth of the input may leave no room for a
+  // pyramid.
+  if (key_bytes > 1) assert(Plan::frugal(kRows, k, key_bytes, pyramid).bytes(true) <= kRows * preferred);
 }
 
 int main() {

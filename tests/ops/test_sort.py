@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import samples
 from cases.sort import check_sort, check_sort_gradient, numpy_sort
-from support import same_bits
+from support import NO_GRAPHS, path_log, same_bits
 
 import jax_gatherops as go
 
@@ -49,6 +49,20 @@ def test_data_in_the_buckets_of_long_rows(cuda, x64, shape, pattern):
     check_sort(cuda, shape, dtype=np.float64, pattern=pattern)
     check_sort(cuda, shape, pattern=pattern, descending=True, op="sort")
     check_sort(cuda, shape, dtype=np.uint32, pattern=pattern, op="argsort")
+
+
+@pytest.mark.parametrize("op", ["sort", "argsort", "sort_with_indices"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3, 40_001), (2, 700_001)])
+def test_a_split_by_a_bad_sample(cuda, x64, shape, dtype, op):
+    """Of two parts, the first gets too short for the sample sort. Of ten, the last gets too long."""
+    f = jax.jit(lambda x: getattr(go, op)(x, descending=True), compiler_options=NO_GRAPHS)
+    for pattern in "bits", "specials", "sorted":
+        x = samples.keys(np.random.default_rng(0), shape, dtype, pattern)
+        values, indices = numpy_sort(x, descending=True)
+        with path_log("cuda", {"sort.sample", "luck.sort.even_parts"}) as taken:
+            same_bits(f(x), {"sort": values, "argsort": indices, "sort_with_indices": (values, indices)}[op])
+        assert "sort.sample_parts" in taken
 
 
 @pytest.mark.parametrize("shape", [(3, 65_536), (3, 131_073), (60, 151_936), (18, 262_145), (18, 327_680)])

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/int_array.h"
-#include "ops/group_by/cuda/plan.h"
+#include "ops/group_by/plan.h"
 
 namespace gatherops {
 
@@ -18,7 +18,6 @@ struct GroupBy {
   Workspace scratch;  // rows * scratch_size(...)
 
   static ScratchSize scratch_size(int64_t n, int64_t groups) { return grouping::scratch_size(n, groups); }
-  static int64_t scratch_bytes(int64_t n, int64_t groups) { return scratch_size(n, groups).preferred; }
 };
 
 void run(const GroupBy&, const ThreadPool&);

@@ -1,6 +1,7 @@
 // Ids [*batch, tokens, k] and a first expert [*batch], both int32, give slots of the ids' shape, visits
 // [*batch, rows], and sizes and counts [*batch, num_experts]. Only vmap makes a batch.
 #include "base/registry.h"
+#include "ops/route/plan.h"
 #include "ops/route/problem.h"
 
 namespace gatherops {
@@ -29,7 +30,7 @@ void route(Call& call) {
 }
 
 const Handler kRoute("gatherops_route_v1", route);
-const ScratchFormula kRouteScratch("route", Route::scratch_size);
+const ScratchFormula kRouteScratch("route", routing::scratch_size);
 
 }  // namespace
 }  // namespace gatherops

@@ -3,7 +3,6 @@
 
 #include "base/batch_map.h"
 #include "base/workspace.h"
-#include "ops/group_by/problem.h"
 
 namespace gatherops {
 
@@ -37,7 +36,7 @@ struct Route {
   int32_t* visits;              // [batch, rows]
   int32_t* sizes;               // [batch, num_experts]
   int32_t* counts;              // [batch, num_experts]
-  Workspace scratch;            // batch * scratch_size(...)
+  Workspace scratch;            // batch * routing::scratch_size(...)
   BatchMap ids_map, first_expert_map;
 
   // The rows of an expert with `count` visits.
@@ -49,30 +48,6 @@ struct Route {
   // Takes the entries of the two operands.
   GATHEROPS_HD LocalExperts experts(int64_t of_ids, int64_t of_first) const {
     return LocalExperts(ids + of_ids * n, first_expert ? first_expert[of_first] : 0, num_experts);
-  }
-
-  // On a GPU, one kernel without scratch can count for this many experts, and is the faster up to this many
-  // visits. Other plans are made from the results of a GroupBy.
-  static constexpr int64_t kMaxCountedExperts = 4096, kMaxCountedVisits = 1 << 16;
-
-  // Those results, [batch, n] each. The GroupBy's own scratch follows them.
-  struct Grouped {
-    int32_t *order, *inverse;
-
-    Grouped(Workspace& scratch, int64_t count)
-        : order(scratch.take<int32_t>(count)), inverse(scratch.take<int32_t>(count)) {}
-  };
-
-  static ScratchSize grouping_scratch(int64_t n, int64_t num_experts) {
-    const int64_t own = Workspace::measure([&](Workspace& scratch) { Grouped(scratch, n); });
-    const ScratchSize inner = GroupBy::scratch_size(n, num_experts);
-    return {own + inner.least, own + inner.preferred};
-  }
-
-  static ScratchSize scratch_size(int64_t n, int64_t num_experts) {
-    const ScratchSize grouping = grouping_scratch(n, num_experts);
-    if (num_experts > kMaxCountedExperts) return grouping;
-    return {0, n > kMaxCountedVisits ? grouping.preferred : 0};
   }
 };
 

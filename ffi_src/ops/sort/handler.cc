@@ -14,13 +14,11 @@ void sort(Call& call) {
   const Buffer& x = call.operands[0];
   const int64_t axis = call.axis();
   const KeyType type = kAsXla ? x.key_type().flushing_subnormals() : x.key_type();
-  // An int32 that carries an index is mostly an id or a label.
-  const bool are_labels = with_indices && type.is_int32();
   run(Sort{product(x.dims(0, axis)), x.dim32(axis), product(x.dims_from(axis + 1)), type,
            call.attribute("descending") != 0, x.data,
            with_values ? call.results[0].expect(x.type, x.shape) : nullptr,
            with_indices ? call.results[with_values].expect_int32(x.shape) : nullptr,
-           call.scratch(num_results), are_labels},
+           call.scratch(num_results)},
       call.backend);
 }
 

@@ -1,9 +1,11 @@
 // A stable sort along the middle axis of [outer, n, inner], in the order of base/keys.h.
 #pragma once
 
+#include <optional>
+
 #include "base/keys.h"
 #include "base/workspace.h"
-#include "ops/sort/cuda/plan.h"
+#include "ops/sort/scratch.h"
 
 namespace gatherops {
 
@@ -17,8 +19,9 @@ struct Sort {
   void* values;       // with the bits of the input; null if not wanted
   int32_t* indices;   // null if not wanted
   Workspace scratch;  // rows() * scratch_size(...)
-  // A hint that the keys differ in few of their bytes, as ids and labels do. Radix passes skip the others.
-  bool has_few_digits = false;
+  // Whether the keys differ in few of their bytes, as ids and labels do. Radix passes skip the other bytes.
+  // Without this hint, the sort guesses from the type.
+  std::optional<bool> has_few_digits;
 
   GATHEROPS_HD int64_t rows() const { return outer * inner; }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/sort/problem.h"
-#include "ops/top_k/cuda/plan.h"
+#include "ops/top_k/plan.h"
 
 namespace gatherops {
 

@@ -8,7 +8,7 @@
 
 namespace gatherops::selection {
 
-using BlockHistogram = Histogram<8, uint32_t, /*kPadded=*/true>;
+using BlockHistogram = Histogram<8, /*kPadded=*/true>;
 
 // Each thread loads kThreadItems items from every position in `first`, and positions ascend with the threads.
 // The positions of the best k items go to `picks`, in that order, and a barrier ends the call.

@@ -1,11 +1,6 @@
-// Radix select: finds the key at which a running total, taken from the smallest key up, reaches a target.
-// With a weight of 1 for each key, that is the k-th smallest key. With probabilities, it is the edge of a
-// nucleus.
-//
-// Each pass makes a histogram of the keys in the range that holds the answer, and narrows the range to the
-// bin in which the total reaches the target. The digit is taken from a key's distance to the start of the
-// range, so a narrow range needs few passes. Weights are unsigned integers, whose sums do not depend on the
-// order.
+// Radix select: finds the k-th smallest key. Each pass counts the keys in the range that holds the answer,
+// and narrows the range to the bin in which the running total reaches k. The digit is taken from a key's
+// distance to the start of the range, so a narrow range needs few passes.
 #pragma once
 
 #include <utility>
@@ -21,7 +16,7 @@ __device__ __forceinline__ int bit_width(uint64_t value) { return 64 - __clzll(v
 // A block's bins, in shared memory. Bin kBins takes the keys that are out of range, which is cheaper than a
 // branch for each key. With kPadded, a gap after every 32 bins spreads the regular strides of ordered input
 // over the banks.
-template <int kDigitBits, class Weight = uint32_t, bool kPadded = false>
+template <int kDigitBits, bool kPadded = false>
 class Histogram {
  public:
   static constexpr int kBins = 1 << kDigitBits;
@@ -31,52 +26,47 @@ class Histogram {
     for (int i = threadIdx.x; i <= index(kBins); i += blockDim.x) bins_[i] = 0;
   }
 
-  __device__ void add(uint32_t bin, Weight weight = 1) {
-    using Atomic = std::conditional_t<sizeof(Weight) == 8, unsigned long long, unsigned>;
-    atomicAdd(reinterpret_cast<Atomic*>(&bins_[index(bin)]), Atomic{weight});
-  }
-
-  __device__ Weight& operator[](uint32_t bin) { return bins_[index(bin)]; }
+  __device__ void add(uint32_t bin) { atomicAdd(&bins_[index(bin)], 1); }
+  __device__ uint32_t& operator[](uint32_t bin) { return bins_[index(bin)]; }
 
  private:
   GATHEROPS_HD static constexpr uint32_t index(uint32_t bin) { return kPadded ? bin + bin / kWarp : bin; }
 
-  Weight bins_[index(kBins) + 1];
+  uint32_t bins_[index(kBins) + 1];
 };
 
-// The bin in which the running total reaches the target. If none does, `weight` is zero and `before` is the
+// The bin in which the running total reaches the target. If none does, `count` is zero and `before` is the
 // sum of all bins.
-template <class Weight>
 struct PivotBin {
   uint32_t bin;
-  Weight before, weight;
+  uint32_t before, count;
 };
 
-// Finds that bin. The first kScanners threads of the block call `weight_of(bin)`, once for each bin. The
+// Finds that bin. The first kScanners threads of the block call `count_of(bin)`, once for each bin. The
 // whole block calls this function, which ends with a barrier and needs another between two calls.
-template <int kBins, int kScanners, class Weight, class WeightOf>
-__device__ __forceinline__ PivotBin<Weight> find_pivot_bin(Weight target, WeightOf weight_of) {
+template <int kBins, int kScanners, class CountOf>
+__device__ __forceinline__ PivotBin find_pivot_bin(uint32_t target, CountOf count_of) {
   static_assert(kBins % kScanners == 0 && kScanners % kWarp == 0);
   constexpr int kPerThread = kBins / kScanners;
-  __shared__ PivotBin<Weight> pivot;
+  __shared__ PivotBin pivot;
   const bool scans = threadIdx.x < kScanners;
   if (kScanners > kWarp || scans) {
     const uint32_t first = threadIdx.x * kPerThread;
-    Weight weights[kPerThread], sum = 0;
+    uint32_t counts[kPerThread], sum = 0;
 #pragma unroll
-    for (int i = 0; i < kPerThread; ++i) sum += weights[i] = scans ? weight_of(first + i) : 0;
-    Weight through;
+    for (int i = 0; i < kPerThread; ++i) sum += counts[i] = scans ? count_of(first + i) : 0;
+    uint32_t through;
     if constexpr (kScanners == kWarp) {
       through = warp_scan(sum);
     } else {
       through = block_scan<kScanners>(sum).before + sum;
     }
-    PivotBin<Weight> found{0, through, 0};
-    Weight before = through;
+    PivotBin found{0, through, 0};
+    uint32_t before = through;
 #pragma unroll
     for (int i = kPerThread - 1; i >= 0; --i) {
-      if (before >= target) found = {first + i, before - weights[i], weights[i]};
-      before -= weights[i];
+      if (before >= target) found = {first + i, before - counts[i], counts[i]};
+      before -= counts[i];
     }
     if (scans && before < target && (through >= target || threadIdx.x == kScanners - 1)) pivot = found;
   }
@@ -86,22 +76,22 @@ __device__ __forceinline__ PivotBin<Weight> find_pivot_bin(Weight target, Weight
 
 // The state of one search, of which every thread that takes part holds a copy. W is uint32_t or uint64_t.
 //
-// When it is done, the target is reached by all keys below `high` and a weight of `needed` from those equal
+// When it is done, the selected keys are all those below `high`, and `needed` of those that are equal
 // to it. Keys equal to `high` are never counted. That keeps padding out, and settles in one pass the rows
 // whose answer is a value that fills them, such as -inf.
-template <class W, int kDigitBits, class Weight = uint32_t>
+template <class W, int kDigitBits>
 struct RadixSelect {
   static constexpr int kBins = 1 << kDigitBits;
 
-  W low, high;    // the answer lies in [low, high]
-  Weight needed;  // the target less the weight of the keys below `low`
-  int shift;      // log2 of the keys in a bin
+  W low, high;      // the answer lies in [low, high]
+  uint32_t needed;  // k less the number of keys below `low`
+  int shift;        // log2 of the keys in a bin
 
   RadixSelect() = default;
 
-  // The target is at least 1.
-  __device__ RadixSelect(W low, W high, Weight target)
-      : low(low), high(high), needed(target), shift(max(bit_width(high - low - 1) - kDigitBits, 0)) {}
+  // k is at least 1.
+  __device__ RadixSelect(W low, W high, uint32_t k)
+      : low(low), high(high), needed(k), shift(max(bit_width(high - low - 1) - kDigitBits, 0)) {}
 
   __device__ bool is_done() const { return low >= high; }
 
@@ -109,28 +99,27 @@ struct RadixSelect {
   __device__ uint32_t bin_of(W key) const { return key - low < high - low ? (key - low) >> shift : kBins; }
 
   // Ends a pass. If the bin's keys are needed to the last, the search ends early, and `high` is then just
-  // above the bin and perhaps no key of the row. So keys of weight zero in that bin count as selected.
-  __device__ void narrow(PivotBin<Weight> pivot) {
-    const Weight left = needed - pivot.before;
+  // above the bin and perhaps no key of the row.
+  __device__ void narrow(PivotBin pivot) {
+    const uint32_t left = needed - pivot.before;
     const W start = low + (W{pivot.bin} << shift), end = start + min(W{1} << shift, high - start);
-    if (pivot.weight == 0) {
+    if (pivot.count == 0) {
       *this = {high, high, left};
-    } else if (pivot.weight == left) {
+    } else if (pivot.count == left) {
       *this = {end, end, 0};
     } else {
       *this = {start, end - 1, left};
     }
   }
 
-  // Runs the remaining passes in one block. In each, `for_each_key(add)` calls add(key) or add(key, weight)
-  // for the thread's keys. The histogram must be clear, and is left so.
+  // Runs the remaining passes in one block. In each, `for_each_key(add)` calls add(key) for the thread's
+  // keys. The histogram must be clear, and is left so.
   template <int kScanners, bool kPadded, class ForEachKey>
-  __device__ __forceinline__ void run(Histogram<kDigitBits, Weight, kPadded>& histogram,
-                                      ForEachKey for_each_key) {
+  __device__ __forceinline__ void run(Histogram<kDigitBits, kPadded>& histogram, ForEachKey for_each_key) {
     constexpr int kPerThread = kBins / kScanners;
     static_assert(!kPadded || kPerThread <= kWarp);
     while (!is_done()) {
-      for_each_key([&](W key, Weight weight = 1) { histogram.add(bin_of(key), weight); });
+      for_each_key([&](W key) { histogram.add(bin_of(key)); });
       __syncthreads();
       narrow(find_pivot_bin<kBins, kScanners>(needed, [&](uint32_t bin) {
         // A thread's bins have no gap between them, which the compiler would not see.

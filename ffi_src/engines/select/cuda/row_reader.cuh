@@ -57,23 +57,17 @@ struct RowReader {
     return first + (kThreadItems - 1) < n + (kThreadItems - 1);
   }
 
-  __device__ const Key* at(uint32_t position) const { return data + static_cast<int32_t>(position); }
-  __device__ const uint4* vectors(uint32_t first) const { return reinterpret_cast<const uint4*>(at(first)); }
-
-  __device__ bool has_aligned_items(uint32_t first) const {
-    return (first < n) & (first + kThreadItems <= n) &
-           (reinterpret_cast<uintptr_t>(at(first)) % sizeof(uint4) == 0);
-  }
-
   // Returns the items from position `first` on, with `padding` for those outside the row.
   __device__ Items<Key> load(uint32_t first, KeyWord<Key> padding) const {
     constexpr int kPerWord = Items<Key>::kPerWord;
     Items<Key> items;
-    if (has_aligned_items(first)) {
+    const Key* from = data + static_cast<int32_t>(first);
+    if ((first < n) & (first + kThreadItems <= n) &
+        (reinterpret_cast<uintptr_t>(from) % sizeof(uint4) == 0)) {
 #pragma unroll
-      for (int i = 0; i < items.kVectors; ++i) items.vector(i) = __ldg(vectors(first) + i);
+      for (int i = 0; i < items.kVectors; ++i)
+        items.vector(i) = __ldg(reinterpret_cast<const uint4*>(from) + i);
     } else {
-      const Key* from = at(first);
       // This keeps the compiler from working out the address again for each element.
       asm volatile("" : "+l"(from));
       // One instruction turns several bits of a mask into predicates.
@@ -85,21 +79,6 @@ struct RowReader {
         if (i % kPerWord == 0) items.words[i / kPerWord] = 0;
         items.words[i / kPerWord] += bits << (i % kPerWord * 8 * sizeof(Key));
       }
-    }
-    return items;
-  }
-
-  // Like `load`, but a warp without padding deals its elements to its lanes in another order, so that
-  // adjacent lanes read adjacent bytes, which is faster. The whole warp calls it.
-  __device__ Items<Key> load_in_any_order(uint32_t first, KeyWord<Key> padding) const {
-    constexpr int kVectors = Items<Key>::kVectors;
-    if (kVectors == 1 || !__all_sync(kAllLanes, has_aligned_items(first))) return load(first, padding);
-    const unsigned lane = threadIdx.x % kWarp;
-    Items<Key> items;
-#pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      items.vector(i) =
-          __ldg(vectors(__shfl_sync(kAllLanes, first, (i * kWarp + lane) / kVectors)) + lane % kVectors);
     }
     return items;
   }

@@ -51,10 +51,11 @@ void group_by_counting(const GroupBy& p, int64_t first_row, int64_t last_row, co
 // Only the groups at the two ends of the items can go on in another thread's.
 void add_sizes(const NarrowItem* sorted, int64_t count, int64_t groups, int32_t* sizes) {
   const auto add_run = [&](uint32_t group) {
-    const auto run = std::ranges::equal_range(sorted, sorted + count, group, {}, &NarrowItem::key);
-    if (group < groups) std::atomic_ref(sizes[group]).fetch_add(run.size(), std::memory_order_relaxed);
-    if (run.begin() == sorted) sorted = run.end();
-    count -= run.size();
+    const auto [begin, end] = std::equal_range(sorted, sorted + count, NarrowItem(group, 0),
+                                               [](NarrowItem a, NarrowItem b) { return a.key() < b.key(); });
+    if (group < groups) std::atomic_ref(sizes[group]).fetch_add(end - begin, std::memory_order_relaxed);
+    if (begin == sorted) sorted = end;
+    count -= end - begin;
   };
   if (count > 0) add_run(sorted[0].key());
   if (count > 0) add_run(sorted[count - 1].key());

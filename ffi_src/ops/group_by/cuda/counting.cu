@@ -16,13 +16,9 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxItems = 16;  // ids for each thread, in steps of kItemStep
 constexpr int kItemStep = 4;
-constexpr int kMaxTile = 8192;
 constexpr int kMaxWarpTile = kMaxItems * kWarp;
-constexpr int kMaxSharedRowBins = 1024;  // bins of a tile of several rows
 constexpr int kCountThreads = 512;
 constexpr int kColumns = 8;  // bins that one block sums over the tiles: a sector of counts
-constexpr int kBlocksPerMultiprocessor = 2;
-constexpr int kStaticSharedBytes = 256;  // at least what `place_ids` declares
 
 // Writes `counts`, [rows, tiles, bins], for tiles within one row.
 template <class Id>
@@ -206,17 +202,18 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 // The most warps whose counters and ids fit in shared memory.
-int64_t most_warps(int64_t bins) {
+int64_t most_warps(const GroupBy& p, int64_t bins) {
+  const int room = with_word(p.ids.bytes, []<class Id>(Id) { return shared_room(place_ids<Id>); });
   const int64_t fixed = TileMemory::bytes(bins, 0, 0),
                 each = TileMemory::bytes(bins, 1, kMaxWarpTile) - fixed;
-  return std::min<int64_t>((max_shared_bytes() - kStaticSharedBytes - fixed) / each, kMaxThreads / kWarp);
+  return std::min<int64_t>((room - fixed) / each, kMaxThreads / kWarp);
 }
 
 GroupTiling choose_tiling(const GroupBy& p, int64_t blocks_to_fill_gpu) {
   const int64_t row_bins = p.groups + 1;
   const bool fits_short_tiles =
       p.scratch.fits([&](Workspace& w) { carve_counts(p.rows, p.n, p.groups, shortest_tile(p.groups), w); });
-  const int64_t longest = std::min<int64_t>(kMaxTile, most_warps(row_bins) * kMaxWarpTile);
+  const int64_t longest = std::min<int64_t>(kMaxTile, most_warps(p, row_bins) * kMaxWarpTile);
   const int64_t shortest = std::min(fits_short_tiles ? shortest_tile(p.groups) : kPortableTile, longest);
   const auto tiling = [&](int64_t rows_in_tile, int64_t length) {
     return GroupTiling{p.rows,
@@ -247,7 +244,7 @@ void group_by_counting(const GroupBy& p, Stream stream) {
   const int wanted_items = tiles > blocks_to_fill_gpu ? kMaxItems : kItemStep;
   const int64_t for_bins = tiles > blocks_to_fill_gpu ? 1 : ceil_div(bins, kMaxWarpTile / 2);
   const int warps =
-      std::min(std::max(ceil_div(tiling.length, wanted_items * kWarp), for_bins), most_warps(bins));
+      std::min(std::max(ceil_div(tiling.length, wanted_items * kWarp), for_bins), most_warps(p, bins));
   const int items = round_up(ceil_div(tiling.length, warps * kWarp), kItemStep);
   Workspace scratch = p.scratch;
   uint32_t* counts = carve_counts(p.rows, p.n, p.groups, tiling.length, scratch);

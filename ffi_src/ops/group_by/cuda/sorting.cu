@@ -14,8 +14,6 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kPerThread = 4;
 constexpr int kBlockItems = kThreads * kPerThread;
-constexpr int kWindowsInCache = 2;
-constexpr int kMaxWindows = 32;  // beyond it, reading the order so often costs more than it saves
 
 template <class Id, class Key>
 __global__ void write_keys(GroupReader<Id> groups, int64_t count, Key* keys) {

@@ -11,10 +11,13 @@
 #include "base/paths.h"
 #include "engines/rank/cuda/warp_rank.cuh"
 #include "engines/scan/cuda/block_scan.cuh"
+#include "ops/route/plan.h"
 #include "ops/route/problem.h"
 
 namespace gatherops {
 namespace {
+
+using namespace routing;
 
 constexpr int kMaxThreads = 1024;
 
@@ -199,7 +202,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 void route_by_grouping(const Route& p, Stream stream) {
   Workspace scratch = p.scratch;
-  const Route::Grouped grouped(scratch, p.batch * p.n);
+  const Grouped grouped(scratch, p.batch * p.n);
   const Divisor<uint32_t> blocks(
       std::min(ceil_div(p.n, kMaxThreads), ceil_div(2 * multiprocessors(), p.batch)));
   const Grid grid{p.batch * blocks.value(), kMaxThreads};
@@ -213,10 +216,9 @@ void route_by_grouping(const Route& p, Stream stream) {
 }  // namespace
 
 void run(const Route& p, Stream stream) {
-  const bool can_count = p.num_experts <= Route::kMaxCountedExperts;
-  const bool has_scratch =
-      p.scratch.bytes_left() >= p.batch * Route::grouping_scratch(p.n, p.num_experts).least;
-  if (take_path("route.grouping", has_scratch && p.n > Route::kMaxCountedVisits) || !can_count)
+  const bool can_count = p.num_experts <= kMaxCountedExperts;
+  const bool has_scratch = p.scratch.bytes_left() >= p.batch * grouping_scratch(p.n, p.num_experts).least;
+  if (take_path("route.grouping", has_scratch && p.n > kMaxCountedVisits) || !can_count)
     return route_by_grouping(p, stream);
   note_path("route.counting");
   route_by_counting(p, stream);

@@ -13,12 +13,9 @@
 namespace gatherops::sorting {
 namespace {
 
-constexpr int kMinItems = SortTiling::kOrderGroup;  // words a thread
-constexpr int kMaxItems = 32;
-constexpr int kMaxItemsAcrossWarps = 8;  // only few rows need teams wider than a warp
-constexpr int kTileThreads = 128;        // unless a team or a strip needs more
+static_assert(kMinNetworkItems == SortTiling::kOrderGroup);
+constexpr int kTileThreads = 128;  // unless a team or a strip needs more
 constexpr int kMaxThreads = 512;
-constexpr int kBusyThreads = 128;  // a multiprocessor with fewer gains from fewer items a thread
 constexpr int kPositionBits = std::bit_width(kMaxNetworkRow - 1u);
 constexpr uint32_t kPositionMask = (1u << kPositionBits) - 1;
 
@@ -93,7 +90,8 @@ template <class Key, int kItems>
 void launch_network(const Sort& p, Stream stream) {
   const int team = std::bit_ceil<uint32_t>(ceil_div(p.n, kItems));
   const int exchange_bytes = team > kWarp ? kItems * sizeof(WordOf<Key>) : 0;  // for each thread
-  for (int rows = rows_per_tile(p, std::max(kTileThreads / team, 1), kMaxThreads / team);; rows /= 2) {
+  const int min_rows = std::max(kTileThreads / team, 1);
+  for (int rows = rows_per_tile(p, multiprocessors(), min_rows, kMaxThreads / team);; rows /= 2) {
     const SortTiling tiling(p, rows, team * kItems);
     const int threads = round_up(tiling.rows() * team, kWarp);
     const int work_offset = tiling.element_bytes(sizeof(Key));
@@ -104,22 +102,12 @@ void launch_network(const Sort& p, Stream stream) {
   }
 }
 
-// More items a thread mean fewer steps between threads, but fewer threads to share the work.
-int items_per_thread(const Sort& p) {
-  const int capacity = std::max<int>(std::bit_ceil<uint32_t>(p.n), kMinItems);
-  const int64_t share = p.rows() * capacity / (multiprocessors() * kBusyThreads);
-  const int items = std::min<int>(std::bit_floor<uint32_t>(clamp(share, kMinItems, kMaxItems)), capacity);
-  if (capacity / items > kWarp) return std::min(items, kMaxItemsAcrossWarps);
-  // The team is a power of two, but its threads need not hold one: that saves most of the padding.
-  return round_up(ceil_div(p.n, capacity / items), kMinItems);
-}
-
 }  // namespace
 
 void sort_by_network(const Sort& p, Stream stream) {
   with_word(p.type.bytes, [&]<class Key>(Key) {
-    with_items<4, 8, 12, 16, 20, 24, kMaxItems>(items_per_thread(p),
-                                                [&](auto items) { launch_network<Key, items>(p, stream); });
+    with_items<4, 8, 12, 16, 20, 24, kMaxNetworkItems>(
+        network_items(p, multiprocessors()), [&](auto items) { launch_network<Key, items>(p, stream); });
   });
 }
 

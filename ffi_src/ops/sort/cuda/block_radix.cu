@@ -3,20 +3,13 @@
 //
 // It is chosen for rows too long for the network that fit one block, unless they are so few that clusters
 // win.
-#include <bit>
-#include <optional>
-
+#include "base/paths.h"
 #include "engines/rank/cuda/block_sort.cuh"
 #include "ops/sort/cuda/kernels.h"
 #include "ops/sort/cuda/row_tile.cuh"
 
 namespace gatherops::sorting {
 namespace {
-
-constexpr int kMaxThreads = 1024;
-constexpr int kMaxWarps = kMaxThreads / kWarp;
-constexpr int kUsualItems = 16;    // a thread; the kernels hold from half to twice as many
-constexpr int kUsualMaxWarps = 8;  // with more, too few blocks share a multiprocessor to hide their barriers
 
 // Offsets in shared memory, which starts with the tile's elements. If there is no room to keep them, the
 // exchange overwrites them (its offset is 0), and they are loaded again whenever they are needed.
@@ -25,7 +18,7 @@ struct Layout {
 };
 
 template <class Key, int kItems>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kMaxBlockWarps* kWarp)
     radix_sort_kernel(const __grid_constant__ SortTiling tiling, KeyCodec<Key> codec, int warps,
                       Layout layout) {
   using Sorter = BlockSort<kItems>;
@@ -54,16 +47,11 @@ __global__ void __launch_bounds__(kMaxThreads)
   tile.store(order);
 }
 
-struct BlockPlan {
-  SortTiling tiling;
-  int warps;  // in a team
-  Layout layout;
-};
-
+// Launches with the most rows in a block that shared memory allows.
 template <int kItems>
-std::optional<BlockPlan> plan_blocks(const Sort& p) {
-  const int warps = ceil_div(p.n, BlockSort<kItems>::kWarpItems);
-  for (int rows = rows_per_tile(p, 1, kMaxWarps / warps); rows > 0; rows /= 2) {
+bool try_with_items(const Sort& p, Stream stream) {
+  const int warps = ceil_div(p.n, BlockSort<kItems>::kWarpItems);  // in a team
+  for (int rows = rows_per_tile(p, multiprocessors(), 1, kMaxBlockWarps / warps); rows > 0; rows /= 2) {
     const SortTiling tiling(p, rows, p.n);
     const int elements = tiling.element_bytes(p.type.bytes);
     const int exchange = tiling.rows() * warps * BlockSort<kItems>::kExchangeBytes;
@@ -71,51 +59,23 @@ std::optional<BlockPlan> plan_blocks(const Sort& p) {
     const int overlaid = std::max(elements, exchange);
     const Layout keeping{elements, elements + exchange, elements, elements + exchange + counters};
     const Layout reloading{0, overlaid, overlaid, overlaid + std::max(counters, tiling.order_bytes())};
-    for (const Layout& layout : {keeping, reloading}) {
-      if (layout.bytes <= max_shared_bytes()) return BlockPlan{tiling, warps, layout};
-    }
+    const Layout layout = keeping.bytes <= max_shared_bytes() ? keeping : reloading;
+    if (!take_path("sort.block_radix", layout.bytes <= max_shared_bytes())) continue;
+    with_word(p.type.bytes, [&]<class Key>(Key) {
+      launch(radix_sort_kernel<Key, kItems>, {tiling.tiles(), tiling.rows() * warps * kWarp, layout.bytes},
+             stream, tiling, KeyCodec<Key>(p.type, p.descending), warps, layout);
+    });
+    return true;
   }
-  return std::nullopt;
-}
-
-// A team gets fewer warps and more items if that lets a multiprocessor, or a strip, hold more rows.
-int items_per_thread(const Sort& p) {
-  int warps = std::bit_ceil<uint32_t>(ceil_div(p.n, kUsualItems * kWarp));
-  if (p.rows() <= multiprocessors()) {
-    // A row has a multiprocessor to itself, which a small team would leave half idle.
-    warps = warps < kUsualMaxWarps ? 2 * warps : std::min(warps, kMaxWarps);
-  } else if (warps > kUsualMaxWarps || warps * sector_columns(p) > kMaxWarps) {
-    warps /= 2;
-  }
-  return ceil_div(p.n, warps * kWarp);
-}
-
-// Calls f(items, plan) and returns true if a row fits a block.
-template <class F>
-bool with_plan(const Sort& p, F f) {
-  if (p.n > 2 * kUsualItems * kMaxThreads) return false;
-  return with_items<8, 12, 16, 24, 32>(items_per_thread(p), [&](auto items) {
-    const auto plan = plan_blocks<items>(p);
-    if (plan) f(items, *plan);
-    return plan.has_value();
-  });
+  return false;
 }
 
 }  // namespace
 
-bool fits_block_radix(const Sort& p) {
-  return with_plan(p, [](auto, const BlockPlan&) {});
-}
-
-void sort_by_block_radix(const Sort& p, Stream stream) {
-  const bool fits = with_plan(p, [&]<int kItems>(std::integral_constant<int, kItems>, const BlockPlan& plan) {
-    const Grid grid{plan.tiling.tiles(), plan.tiling.rows() * plan.warps * kWarp, plan.layout.bytes};
-    with_word(p.type.bytes, [&]<class Key>(Key) {
-      launch(radix_sort_kernel<Key, kItems>, grid, stream, plan.tiling, KeyCodec<Key>(p.type, p.descending),
-             plan.warps, plan.layout);
-    });
-  });
-  if (!fits) throw std::runtime_error("a row does not fit the GPU's shared memory");
+bool try_block_radix(const Sort& p, Stream stream) {
+  if (p.n > kMaxBlockRow) return false;
+  return with_items<8, 12, 16, 24, 32>(block_radix_items(p, multiprocessors()),
+                                       [&](auto items) { return try_with_items<items>(p, stream); });
 }
 
 }  // namespace gatherops::sorting

@@ -3,7 +3,6 @@
 //
 // It is chosen on GPUs with clusters, for rows that fit 16 blocks and are too long or too few for a block
 // each.
-#include "base/divisor.h"
 #include "ops/sort/cuda/cluster_exchange.cuh"
 #include "ops/sort/cuda/packed_word.h"
 
@@ -13,17 +12,17 @@ namespace {
 using Key = uint16_t;
 using PackedTile = RadixTile<uint32_t, false, ClusterShape::max_items(sizeof(Key))>;
 
-#if __CUDA_ARCH__ >= 900
 // After the first pass has placed its runs, tells each block the low digits of its first and its last key.
-__device__ void send_low_digits(const ClusterRuns& runs, Divisor<uint32_t> tile_size, uint32_t* low_digits) {
+__device__ inline void send_low_digits(const ClusterRuns& runs, Divisor<uint32_t> tile_size,
+                                       uint32_t* low_digits) {
   if (!is_digit_thread()) return;
   const uint32_t digit = threadIdx.x, size = tile_size.value();
   const uint32_t begin = runs.starts[digit] + runs.shifts[digit],
                  end = runs.starts[digit + 1] + runs.shifts[digit];
   // A run is no longer than a tile, so it holds at most one first key and one last.
   const uint32_t starting = tile_size.quotient(begin + size - 1), ending = tile_size.quotient(begin);
-  if (starting * size < end) store_in_block(low_digits, starting, digit);
-  if (ending * size + size <= end) store_in_block(low_digits + 1, ending, digit);
+  if (starting * size < end) Cluster::store_in_block(low_digits, starting, digit);
+  if (ending * size + size <= end) Cluster::store_in_block(low_digits + 1, ending, digit);
 }
 
 // What the staged words of the last pass mean.
@@ -34,58 +33,14 @@ struct Reading {
   bool has_keys;  // otherwise the values come from the input
 };
 
-__device__ __forceinline__ void write_results(const Sort& p, uint32_t row, KeyCodec<Key> codec,
-                                              const PackedTile& tile, int items, const ClusterRuns& runs,
-                                              const Reading& reading) {
-  constexpr int kStep = TileShape::kItemStep;
-  const uint32_t n = p.n;
-  const InputRow<Key> x(p, row);
-  Key* const to_values = opaque(static_cast<Key*>(p.values) + int64_t{row} * n);
-  int32_t* const to_indices = opaque(p.indices + int64_t{row} * n);
-  const Key zero = codec.encode(0), nan = codec.encode(~Key{0});
-  const bool is_float = codec.is_float();
-#pragma unroll 1
-  for (int first = 0; first < items; first += kStep) {
-    uint32_t words[kStep], targets[kStep], indices[kStep];
-#pragma unroll
-    for (int i = 0; i < kStep; ++i) {
-      words[i] = tile.staged_key(first + i);
-      targets[i] = tile.position(first + i) + runs.shifts[digit_at(words[i], reading.place)];
-      indices[i] = reading.first_index + reading.packing.index(words[i]);
-    }
-    if (p.indices) {
-#pragma unroll
-      for (int i = 0; i < kStep; ++i) {
-        if (targets[i] < n) to_indices[targets[i]] = indices[i];
-      }
-    }
-    if (p.values) {
-      Key values[kStep];
-#pragma unroll
-      for (int i = 0; i < kStep; ++i) {
-        const Key key = reading.packing.key(words[i], reading.least_low);
-        values[i] = codec.decode(key);
-        if (!reading.has_keys | (is_float & ((key == zero) | (key == nan))))
-          values[i] = x[min(indices[i], n - 1)];
-      }
-#pragma unroll
-      for (int i = 0; i < kStep; ++i) {
-        if (targets[i] < n) to_values[targets[i]] = values[i];
-      }
-    }
-  }
-}
-#endif
-
 __global__ void __launch_bounds__(TileShape::kMaxThreads, TileShape::kBlocksPerMultiprocessor)
-    packed_cluster_sort(Sort p, KeyCodec<Key> codec, TileShape shape, Divisor<uint32_t> tile_size,
+    packed_cluster_sort(Sort p, TileShape shape, Divisor<uint32_t> tile_size, KeyCodec<Key> codec,
                         PackedWord packing) {
 #if __CUDA_ARCH__ >= 900
   __shared__ ClusterRuns runs;
   __shared__ uint32_t low_digits[2], has_high_digits;
-  const uint32_t row = __clusterIdx().x, n = p.n;
-  const uint32_t block = __clusterRelativeBlockRank(), blocks = __clusterSizeInBlocks();
-  const uint32_t tile_start = block * shape.size(), lane = threadIdx.x % kWarp;
+  const uint32_t row = Cluster::index(), n = p.n;
+  const uint32_t tile_start = Cluster::block() * shape.size(), lane = threadIdx.x % kWarp;
   PackedTile tile(shape);
   const auto order_by = [&](int place) {
     const auto digit_of = [&](uint32_t, uint32_t word) { return digit_at(word, place); };
@@ -110,9 +65,9 @@ __global__ void __launch_bounds__(TileShape::kMaxThreads, TileShape::kBlocksPerM
   const bool differs = __syncthreads_or(digit_at(differences, 1));
   if (threadIdx.x == 0) has_high_digits = differs;
   tile.load_staged();
-  runs.place(block, blocks);  // whose barrier also tells that every staging area is free
+  runs.place();  // whose barrier also tells that every staging area is free
   Reading reading{PackedWord(), PackedWord::kLowPlace, tile_start, 0, true};
-  if (__any_sync(kAllLanes, lane < blocks && *in_block(&has_high_digits, lane))) {
+  if (__any_sync(kAllLanes, lane < Cluster::blocks() && *Cluster::in_block(&has_high_digits, lane))) {
     send_low_digits(runs, tile_size, low_digits);
     tile.for_each_item([&](int item) {
       const uint32_t target =
@@ -120,37 +75,35 @@ __global__ void __launch_bounds__(TileShape::kMaxThreads, TileShape::kBlocksPerM
       const uint32_t owner = tile_size.quotient(target);
       tile.keys[item] = packing.in_row(tile.keys[item], tile_start);
       tile.put(item, target - owner * shape.size(),
-               [&](auto* address, auto word) { store_in_block(address, owner, word); });
+               [&](auto* address, auto word) { Cluster::store_in_block(address, owner, word); });
     });
-    __cluster_barrier_arrive();
-    __cluster_barrier_wait();
+    Cluster::sync();
     tile.load_staged<0>();
     order_by(PackedWord::kHighPlace);
     __syncthreads();
-    runs.place(block, blocks);
+    runs.place();
     reading = {packing, PackedWord::kHighPlace, 0, low_digits[0],
                packing.tells_apart(low_digits[0], low_digits[1])};
   }
-  __cluster_barrier_arrive_relaxed();
-  write_results(p, row, codec, tile, shape.items, runs, reading);
-  __cluster_barrier_wait();  // a block must outlive the reads of its shared memory
+  Cluster::arrive();
+  const ValueReader values(p, row, codec);
+  tile.write_staged(
+      {p.values, p.indices}, row, n,
+      [&](uint32_t position, uint32_t word) { return position + runs.shifts[digit_at(word, reading.place)]; },
+      [&](uint32_t word, uint32_t index) {
+        return values(reading.packing.key(word, reading.least_low), index, reading.has_keys);
+      },
+      [&](uint32_t word) { return reading.first_index + reading.packing.index(word); });
+  Cluster::wait();  // a block must outlive the reads of its shared memory
 #endif
 }
 
-int shared_bytes(TileShape tile) { return tile.shared_bytes(sizeof(uint32_t), false); }
-
 }  // namespace
 
-bool packed_cluster_fits(ClusterShape shape) {
-  return shape.blocks <=
-         max_cluster_blocks(packed_cluster_sort, shape.tile.threads(), shared_bytes(shape.tile));
-}
-
-void sort_in_packed_clusters(const Sort& p, ClusterShape shape, Stream stream) {
-  const TileShape tile = shape.tile;
-  launch(packed_cluster_sort, {p.rows() * shape.blocks, tile.threads(), shared_bytes(tile), shape.blocks},
-         stream, p, KeyCodec<Key>(p.type, p.descending), tile, Divisor<uint32_t>(tile.size()),
-         PackedWord(shape.slots()));
+bool try_packed_clusters(const Sort& p, ClusterShape shape, Stream stream) {
+  return try_launch("sort.cluster_packed", packed_cluster_sort, p, shape,
+                    shape.tile.shared_bytes(sizeof(uint32_t), false), stream,
+                    KeyCodec<Key>(p.type, p.descending), PackedWord(shape.slots()));
 }
 
 }  // namespace gatherops::sorting

@@ -4,34 +4,30 @@
 //
 // It is chosen on GPUs with clusters, for rows that fit 16 blocks and are too long or too few for a block
 // each, unless the sample sort takes them. Keys of 2 bytes go to cluster_packed.cu.
-#include "base/divisor.h"
 #include "ops/sort/cuda/cluster_exchange.cuh"
 
 namespace gatherops::sorting {
 namespace {
 
-#if __CUDA_ARCH__ >= 900
 // Returns a bit for each digit place in which the keys of the cluster differ, and at least one. `differences`
 // are this thread's.
 template <class Key>
-__device__ uint32_t places_to_sort(KeyWord<Key> differences, uint32_t blocks) {
+__device__ uint32_t places_to_sort(KeyWord<Key> differences) {
   __shared__ uint32_t block_places;
   if (threadIdx.x == 0) block_places = 0;
   __syncthreads();
   const uint32_t lane = threadIdx.x % kWarp, warp_places = varying_places<Key>(differences);
   if (lane == 0) atomicOr(&block_places, warp_places);
-  sync_local_writes();
-  return max(1u, warp_or(lane < blocks ? *in_block(&block_places, lane) : 0));
+  Cluster::sync_local_writes();
+  return max(1u, warp_or(lane < Cluster::blocks() ? *Cluster::in_block(&block_places, lane) : 0));
 }
-#endif
 
 template <class Key>
 __global__ void __launch_bounds__(TileShape::kMaxThreads, TileShape::kBlocksPerMultiprocessor)
-    cluster_sort(Sort p, KeyCodec<Key> codec, TileShape shape, Divisor<uint32_t> tile_size) {
+    cluster_sort(Sort p, TileShape shape, Divisor<uint32_t> tile_size, KeyCodec<Key> codec) {
 #if __CUDA_ARCH__ >= 900
   __shared__ ClusterRuns runs;
-  const uint32_t row = __clusterIdx().x, n = p.n;
-  const uint32_t block = __clusterRelativeBlockRank(), blocks = __clusterSizeInBlocks();
+  const uint32_t row = Cluster::index(), block = Cluster::block(), n = p.n;
   RadixTile<Key, true> tile(shape);
 
   const InputRow<Key> x(p, row);
@@ -49,7 +45,7 @@ __global__ void __launch_bounds__(TileShape::kMaxThreads, TileShape::kBlocksPerM
   });
   if (threadIdx.x == 0) runs.starts[kDigitValues] = shape.size();
 
-  for (uint32_t places = places_to_sort<Key>(differences, blocks);;) {
+  for (uint32_t places = places_to_sort<Key>(differences);;) {
     const int place = __ffs(places) - 1;
     places &= places - 1;
     const auto digit_of = [&](uint32_t, KeyWord<Key> key) { return digit_at(key, place); };
@@ -61,49 +57,36 @@ __global__ void __launch_bounds__(TileShape::kMaxThreads, TileShape::kBlocksPerM
     tile.stage(digit_of);
     __syncthreads();
     if (places == 0) {
-      runs.place(block, blocks);
-      __cluster_barrier_arrive_relaxed();
-      tile.write_results(p, row, codec, target_of);
-      __cluster_barrier_wait();  // a block must outlive the reads of its shared memory
+      runs.place();
+      Cluster::arrive();
+      tile.write_staged({p.values, p.indices}, row, n, target_of, ValueReader(p, row, codec));
+      Cluster::wait();  // a block must outlive the reads of its shared memory
       return;
     }
     tile.load_staged();
-    runs.place(block, blocks);  // whose barrier also tells that every staging area is free
+    runs.place();  // whose barrier also tells that every staging area is free
     tile.for_each_item([&](int item) {
       const uint32_t target = target_of(tile.position(item), tile.keys[item]);
       const uint32_t owner = tile_size.quotient(target);
       tile.put(item, target - owner * shape.size(),
-               [&](auto* address, auto word) { store_in_block(address, owner, word); });
+               [&](auto* address, auto word) { Cluster::store_in_block(address, owner, word); });
     });
-    __cluster_barrier_arrive();
-    __cluster_barrier_wait();
+    Cluster::sync();
     tile.template load_staged<0>();
   }
 #endif
 }
 
-auto with_unpacked_word(int bytes, auto f) {
-  return bytes == 1 ? f(uint8_t{}) : bytes == 4 ? f(uint32_t{}) : f(uint64_t{});
-}
-
 }  // namespace
 
-bool cluster_fits(int key_bytes, ClusterShape shape) {
-  if (key_bytes == 2) return packed_cluster_fits(shape);
-  return with_unpacked_word(key_bytes, [&]<class Key>(Key) {
-    return shape.blocks <= max_cluster_blocks(cluster_sort<Key>, shape.tile.threads(),
-                                              shape.tile.shared_bytes(key_bytes, true));
-  });
-}
-
-void sort_in_clusters(const Sort& p, ClusterShape shape, Stream stream) {
-  if (p.type.bytes == 2) return sort_in_packed_clusters(p, shape, stream);
-  const TileShape tile = shape.tile;
-  with_unpacked_word(p.type.bytes, [&]<class Key>(Key) {
-    launch(cluster_sort<Key>,
-           {p.rows() * shape.blocks, tile.threads(), tile.shared_bytes(sizeof(Key), true), shape.blocks},
-           stream, p, KeyCodec<Key>(p.type, p.descending), tile, Divisor<uint32_t>(tile.size()));
-  });
+bool try_clusters(const Sort& p, ClusterShape shape, Stream stream) {
+  const auto try_with = [&]<class Key>(Key) {
+    return try_launch("sort.cluster", cluster_sort<Key>, p, shape, shape.tile.shared_bytes(sizeof(Key), true),
+                      stream, KeyCodec<Key>(p.type, p.descending));
+  };
+  return p.type.bytes == 1   ? try_with(uint8_t{})
+         : p.type.bytes == 4 ? try_with(uint32_t{})
+                             : try_with(uint64_t{});
 }
 
 }  // namespace gatherops::sorting

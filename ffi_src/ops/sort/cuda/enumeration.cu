@@ -2,8 +2,7 @@
 // cache, and a warp's stores are a permutation of its loads, so global memory is read once and written once,
 // and nothing passes through shared memory.
 //
-// It is chosen for rows of two or three elements. Since it needs no memory of its own, it is also the last
-// resort on sm_75 for rows that fit neither shared memory nor their scratch, although it takes n^2 steps.
+// It is chosen for rows of up to three elements.
 #include "base/cuda/launch.cuh"
 #include "base/divisor.h"
 #include "ops/sort/cuda/kernels.h"
@@ -49,32 +48,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <class Key>
-__global__ void __launch_bounds__(kThreads) place_in_long_rows(Sort p, KeyCodec<Key> codec) {
-  const int64_t element = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (element >= p.rows() * p.n) return;
-  const int position = element / p.inner % p.n;
-  const int64_t first = element - position * p.inner;
-  const Key* x = static_cast<const Key*>(p.x);
-  const Key key = codec.encode(x[element]);
-  int rank = 0;
-#pragma unroll 4
-  for (int j = 0; j < int(p.n); ++j) {
-    const Key other = codec.encode(__ldg(x + first + j * p.inner));
-    rank += other < key || (other == key && j < position);
-  }
-  if (p.values) static_cast<Key*>(p.values)[first + rank * p.inner] = x[element];
-  if (p.indices) p.indices[first + rank * p.inner] = position;
-}
-
 }  // namespace
-
-void sort_by_long_enumeration(const Sort& p, Stream stream) {
-  with_word(p.type.bytes, [&]<class Key>(Key) {
-    launch(place_in_long_rows<Key>, {ceil_div(p.rows() * p.n, kThreads), kThreads}, stream, p,
-           KeyCodec<Key>(p.type, p.descending));
-  });
-}
 
 void sort_by_enumeration(const Sort& p, Stream stream) {
   const int64_t size = p.rows() * p.n;

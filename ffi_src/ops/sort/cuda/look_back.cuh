@@ -7,7 +7,7 @@
 
 #include <cuda/atomic>
 
-#include "ops/sort/cuda/plan.h"
+#include "ops/sort/scratch.h"
 
 namespace gatherops::sorting {
 

@@ -22,8 +22,6 @@ namespace {
 constexpr int kCountThreads = 512;
 constexpr int kCountItems = 8;
 constexpr int kCountBlocksPerMultiprocessor = 4;
-// Keys rotate if they take more than this fraction of the L2 cache.
-constexpr int kRotationCacheDivisor = 4;
 
 template <class Key>
 struct RowHeader {
@@ -185,7 +183,10 @@ __global__ void __launch_bounds__(TileShape::kMaxThreads, TileShape::kBlocksPerM
     return position + run_shifts[digit_of(position, key)];
   };
   if constexpr (kIndexed && sizeof(Carried) == sizeof(Key)) {
-    if (passes_after == 0) return tile.write_results(s.p, row, s.codec, target_of);
+    if (passes_after == 0) {
+      return tile.write_staged({s.p.values, s.p.indices}, row, s.p.n, target_of,
+                               ValueReader(s.p, row, s.codec));
+    }
   }
   RowArrays target = s.buffers[passes_after];
   if (kIndexed && (is_split || passes_after == 0)) target.values = nullptr;
@@ -252,7 +253,12 @@ void run_passes(const Sort& p, const Plan& plan, const Arrays& arrays, Stream st
 
 }  // namespace
 
+int onesweep_room(const Sort& p) {
+  return with_word(p.type.bytes, [&]<class Key>(Key) { return shared_room(pass_kernel<Key>(p, p.indices)); });
+}
+
 void sort_by_onesweep(const Sort& p, const Plan& plan, const Arrays& arrays, Stream stream) {
+  note_path("sort.onesweep");
   with_word(p.type.bytes, [&]<class Key>(Key) { run_passes<Key>(p, plan, arrays, stream); });
 }
 

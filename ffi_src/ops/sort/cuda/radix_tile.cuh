@@ -43,6 +43,24 @@ class InputRow {
   uint32_t stride_bytes_;  // fits, because rows of thousands of keys must fit in memory
 };
 
+// Turns the keys of a row back into values. Where several values have one key, it reads the input.
+template <class Key>
+struct ValueReader {
+  InputRow<Key> x;
+  KeyCodec<Key> codec;
+  uint32_t last;
+  Key zero, nan;  // the keys that `codec.is_shared`, in a form that needs no branch
+
+  __device__ ValueReader(const Sort& p, uint32_t row, KeyCodec<Key> codec)
+      : x(p, row), codec(codec), last(p.n - 1), zero(codec.encode(0)), nan(codec.encode(~Key{0})) {}
+
+  __device__ Key operator()(Key key, uint32_t index, bool is_key_known = true) const {
+    Key value = codec.decode(key);
+    if (!is_key_known | (codec.is_float() & ((key == zero) | (key == nan)))) value = x[min(index, last)];
+    return value;
+  }
+};
+
 // Returns the largest key if `is_padding`. Padding starts at the end of a row, so a stable sort leaves it
 // there.
 template <class Key>
@@ -136,19 +154,15 @@ class RadixTile {
     asm volatile("" : "+r"(first_position_));
   }
 
-  __device__ KeyWord<Key> staged_key(int item) const {
-    KeyWord<Key> key;
-    uint32_t index;
-    get<kStagingGap>(item, key, index);
-    return key;
-  }
-
   // Writes each staged element to place `target_of(position, key)` of a row of `n`, unless it is padding,
-  // which lands past the end. Its value is `value_of(key, index)`.
-  template <class TargetOf, class ValueOf>
+  // which lands past the end. Its value is `value_of(key, index)`. A tile that holds no indices can take them
+  // from its keys, as `index_of(key)`.
+  template <class TargetOf, class ValueOf, class IndexOf = std::nullptr_t>
   __device__ __forceinline__ void write_staged(RowArrays to, int64_t row, uint32_t n, TargetOf target_of,
-                                               ValueOf value_of) const {
-    Key* const to_values = opaque(static_cast<Key*>(to.values) + row * n);
+                                               ValueOf value_of, IndexOf index_of = nullptr) const {
+    using Value = decltype(value_of(0, 0));
+    constexpr bool kIndexInKey = !std::is_null_pointer_v<IndexOf>;
+    Value* const to_values = opaque(static_cast<Value*>(to.values) + row * n);
     int32_t* const to_indices = opaque(to.indices + row * n);
 #pragma unroll 1
     for (int first = 0; first < shape_.items; first += TileShape::kItemStep) {
@@ -158,8 +172,9 @@ class RadixTile {
       for (int i = 0; i < TileShape::kItemStep; ++i) {
         get<kStagingGap>(first + i, key[i], index[i]);
         target[i] = target_of(position(first + i), key[i]);
+        if constexpr (kIndexInKey) index[i] = index_of(key[i]);
       }
-      if (kIndexed && to.indices) {
+      if ((kIndexed || kIndexInKey) && to.indices) {
 #pragma unroll
         for (int i = 0; i < TileShape::kItemStep; ++i) {
           if (target[i] < n) to_indices[target[i]] = index[i];
@@ -174,22 +189,6 @@ class RadixTile {
         }
       }
     }
-  }
-
-  // Like `write_staged`, from encoded keys to the results of `p`.
-  template <class TargetOf>
-  __device__ __forceinline__ void write_results(const Sort& p, uint32_t row, KeyCodec<Key> codec,
-                                                TargetOf target_of) const {
-    const InputRow<Key> x(p, row);
-    const uint32_t last = p.n - 1;
-    // The keys that `codec.is_shared`, whose values come from the input, in a form that needs no branch.
-    const Key zero = codec.encode(0), nan = codec.encode(~Key{0});
-    const bool is_float = codec.is_float();
-    write_staged({p.values, p.indices}, row, p.n, target_of, [&](Key key, uint32_t index) {
-      Key value = codec.decode(key);
-      if (is_float & ((key == zero) | (key == nan))) value = x[min(index, last)];
-      return value;
-    });
   }
 
  private:

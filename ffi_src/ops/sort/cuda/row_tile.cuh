@@ -58,21 +58,6 @@ struct SortTiling {
   int element_pitch, order_pitch;
 };
 
-// How many adjacent rows a tile needs to use whole sectors of global memory.
-inline int sector_columns(const Sort& p) {
-  constexpr int kSectorBytes = 32;
-  return std::min<int64_t>(p.inner, kSectorBytes / std::min<int>(p.type.bytes, sizeof(int32_t)));
-}
-
-// The most rows that a tile should have: `min_rows`, or more for the sake of sectors, unless that leaves
-// most multiprocessors without a tile.
-inline int rows_per_tile(const Sort& p, int min_rows, int max_rows) {
-  int rows = std::min(std::max(min_rows, sector_columns(p)), max_rows);
-  const int64_t busy_tiles = multiprocessors() / 2;
-  while (rows > min_rows && p.rows() < rows * busy_tiles) rows /= 2;
-  return rows;
-}
-
 // This block's tile. Key is the unsigned type as wide as an element.
 template <class Key>
 class SortTile {

@@ -10,8 +10,6 @@ namespace gatherops::topk {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-constexpr int kCrowdedRows = 32;          // for each multiprocessor
-constexpr int kStaticSharedBytes = 8192;  // at least what the kernel declares
 
 // A thread makes kLoads loads of kThreadItems adjacent items.
 template <class Key, int kLoads>
@@ -66,23 +64,19 @@ int64_t most_keys(const TopK& p, const Levels& levels) {
   return keys;
 }
 
-// With many rows, what counts is the work of all warps, and each has about half a load's worth besides its
-// loads. But a block should keep k threads to bound the k-th key closely.
-bool prefers_two_loads(const TopK& p, int64_t loads) {
-  const bool is_less_work = 5 * ceil_div(loads, 2 * kWarp) < 3 * ceil_div(loads, kWarp);
-  return is_less_work && p.k <= loads / 2 && p.rows > kCrowdedRows * multiprocessors();
-}
-
 }  // namespace
 
 bool fits_block(const TopK& p, const Levels& levels) {
-  return most_keys(p, levels) <= block_capacity(p.type.bytes) &&
-         4 * p.k + kStaticSharedBytes <= max_shared_bytes();
+  return with_word(p.type.bytes, [&]<class Key>(Key) {
+    return most_keys(p, levels) <= block_capacity(sizeof(Key)) &&
+           4 * p.k <= shared_room(block_select<Key, most_loads(sizeof(Key))>);
+  });
 }
 
 void select_in_blocks(const TopK& p, const Levels& levels, const Selected& out, Stream stream) {
   const int64_t loads = ceil_div(most_keys(p, levels), kThreadItems);
-  const int per_thread = loads > kMaxThreads || prefers_two_loads(p, loads) ? most_loads(p.type.bytes) : 1;
+  const int per_thread =
+      loads > kMaxThreads || load_of(p).prefers_two_loads(loads) ? most_loads(p.type.bytes) : 1;
   const int threads = round_up(std::max(ceil_div(loads, per_thread), out.ranked ? p.k : 0), kWarp);
   with_word(p.type.bytes, [&]<class Key>(Key) {
     launch(per_thread == 1 ? block_select<Key, 1> : block_select<Key, most_loads(sizeof(Key))>,

@@ -1,6 +1,5 @@
 // Chooses the fastest plan that fits the scratch. Most plans select the best k in input order and then sort
 // them.
-#include "base/cuda/launch.cuh"
 #include "base/divisor.h"
 #include "base/paths.h"
 #include "ops/top_k/cuda/kernels.h"
@@ -11,14 +10,6 @@ namespace {
 using namespace topk;
 
 constexpr int kThreads = 256;
-// The largest k for the warp kernel: in general, where most of a row is kept, and with few rows.
-constexpr int kMaxWarpK = 64;
-constexpr int kMaxWarpKMostKept = 16;
-constexpr int kMaxWarpKFewRows = 8;
-constexpr int kFewRowsPerMultiprocessor = 8;
-constexpr int64_t kFewKeys = 12288;  // on one multiprocessor: quicker to select from than to launch again
-constexpr int64_t kFewComparisons = 1 << 17;  // likewise, for ranking
-constexpr int64_t kGridLaunchKeys = 24576;    // what one block streams through while the grid's passes launch
 
 template <class Key>
 __global__ void copy_prefixes(const Key* sorted_values, const int32_t* sorted_indices, int64_t n,
@@ -37,17 +28,6 @@ __global__ void look_up_positions(const int32_t* positions, Divisor<uint64_t> k,
   if (i < count) indices[i] = positions[k.quotient(i) * k.value() + indices[i]];
 }
 
-int64_t rows_per_multiprocessor(const TopK& p) { return ceil_div(p.rows, multiprocessors()); }
-
-// The merge takes k steps, one after the other. Only many rows hide that, and a sort soon overtakes it.
-bool suits_warps(const TopK& p) {
-  const bool has_few_rows = rows_per_multiprocessor(p) <= kFewRowsPerMultiprocessor;
-  return p.n <= kMaxWarpRow && p.k < p.n &&
-         p.k <= (has_few_rows           ? kMaxWarpKFewRows
-                 : keeps_most(p.n, p.k) ? kMaxWarpKMostKept
-                                        : kMaxWarpK);
-}
-
 Plan choose_plan(const TopK& p) {
   const auto fits = [&](const Plan& plan) { return plan.bytes() <= p.scratch.bytes_left(); };
   const Plan flat = Plan::frugal(p.rows, p.k, p.type.bytes, Pyramid(p.n)),
@@ -55,32 +35,19 @@ Plan choose_plan(const TopK& p) {
   if (take_path("top_k.sort", keeps_most(p.n, p.k) && fits(by_sort)) || p.k == p.n) return by_sort;
 
   const Plan layered = Plan::frugal(p.rows, p.k, p.type.bytes, best_pyramid(p.n, p.k, p.type.bytes));
-  const bool pays = layered.pyramid.levels > 1 && rows_per_multiprocessor(p) * p.n > kFewKeys;
+  const bool pays = layered.pyramid.levels > 1 && load_of(p).repays_pyramid();
   const Plan frugal = take_path("top_k.pyramid", pays && fits(layered)) ? layered : flat;
 
-  const bool ranks_quickly = rows_per_multiprocessor(p) * p.k * p.k <= kFewComparisons;
-  if (frugal.method == Method::kRankInBlock &&
-      (is_always_ranked(p.n, p.k) || take_path("top_k.rank", ranks_quickly))) {
-    return frugal;
-  }
-  for (Method method : kUnrankedMethods) {
-    if (fits(frugal.with(method))) return frugal.with(method);
-  }
-  return frugal;
-}
-
-// A block for each row is quicker unless it leaves much of the GPU idle. The grid takes half as long again
-// for each key, and has its launches to pay for.
-bool prefers_streams(const TopK& p, int64_t keys) {
-  const int64_t shared_evenly = p.rows * keys / multiprocessors();
-  return rows_per_multiprocessor(p) * keys <= shared_evenly + shared_evenly / 2 + kGridLaunchKeys;
+  const Plan unranked = frugal.with(Method::kSelectAndSort);
+  if (frugal.method != Method::kRankInBlock || is_always_ranked(p.n, p.k) || !fits(unranked)) return frugal;
+  return take_path("top_k.rank", load_of(p).ranks_quickly()) ? frugal : unranked;
 }
 
 void select_in_passes(const TopK& p, const Candidates& candidates, const Selected& out, Workspace scratch,
                       Stream stream) {
   const int64_t slots = candidates.slots(p);
   const bool fits_grid = scratch.fits([&](Workspace& w) { carve_grid(p.rows, slots, p.type.bytes, w); });
-  if (take_path("top_k.stream", prefers_streams(p, slots)) || !fits_grid) {
+  if (take_path("top_k.stream", load_of(p).prefers_streams(slots)) || !fits_grid) {
     return select_in_streams(p, candidates, out, stream);
   }
   note_path("top_k.grid");
@@ -114,16 +81,7 @@ void select_best(const TopK& p, const Pyramid& pyramid, const Arrays& arrays, co
 
 // Sorts rows of n keys into the results.
 Sort sort_of(const TopK& p, int64_t n, const void* x, const Arrays& arrays) {
-  return {p.rows,
-          n,
-          1,
-          p.type,
-          p.largest,
-          x,
-          p.values,
-          p.indices,
-          arrays.beside_values,
-          /*has_few_digits=*/p.type.is_int32()};
+  return {p.rows, n, 1, p.type, p.largest, x, p.values, p.indices, arrays.beside_values};
 }
 
 void top_k_by_sort(const TopK& p, const Arrays& arrays, Stream stream) {
@@ -143,27 +101,15 @@ void top_k_by_sort(const TopK& p, const Arrays& arrays, Stream stream) {
 }  // namespace
 
 void run(const TopK& p, Stream stream) {
-  if (take_path("top_k.warp", suits_warps(p))) return top_k_in_warps(p, stream);
+  if (take_path("top_k.warp", load_of(p).suits_warps())) return top_k_in_warps(p, stream);
   const Plan plan = choose_plan(p);
   const Arrays arrays = plan.carve(p.scratch);
   if (plan.method == Method::kSortRows) return top_k_by_sort(p, arrays, stream);
   if (plan.method == Method::kRankInBlock)
     return select_best(p, plan.pyramid, arrays, {p.values, p.indices, true}, stream);
 
-  if (take_path("top_k.sort_selected", p.k > kMaxRankedK && fits_sort_selected(p))) {
-    int32_t* const selected = plan.method == Method::kSelectIntoResult ? p.indices : arrays.positions;
-    select_best(p, plan.pyramid, arrays, {nullptr, selected, false}, stream);
-    return sort_selected(p, selected, stream);
-  }
   const int64_t count = p.rows * p.k;
-  if (plan.method == Method::kSelectIntoResult) {
-    note_path("top_k.into_result");
-    select_best(p, plan.pyramid, arrays, {arrays.values, p.indices, false}, stream);
-    check(cudaMemcpyAsync(arrays.positions, p.indices, count * sizeof(int32_t), cudaMemcpyDeviceToDevice,
-                          stream));
-  } else {
-    select_best(p, plan.pyramid, arrays, {arrays.values, arrays.positions, false}, stream);
-  }
+  select_best(p, plan.pyramid, arrays, {arrays.values, arrays.positions, false}, stream);
   run(sort_of(p, p.k, arrays.values, arrays), stream);
   launch(look_up_positions, {ceil_div(count, kThreads), kThreads}, stream, arrays.positions,
          Divisor<uint64_t>(p.k), count, p.indices);

@@ -1,6 +1,7 @@
 // The launchers of top-k's CUDA kernels.
 #pragma once
 
+#include "base/cuda/launch.cuh"
 #include "ops/top_k/problem.h"
 
 namespace gatherops::topk {
@@ -20,7 +21,7 @@ struct Selected {
   bool ranked;       // best first; otherwise in input order
 };
 
-constexpr int kMaxWarpRow = 32 * kThreadItems;
+inline Load load_of(const TopK& p) { return {p.rows, p.n, p.k, multiprocessors()}; }
 
 // Does the whole top-k, for n <= kMaxWarpRow.
 void top_k_in_warps(const TopK&, Stream);
@@ -40,9 +41,5 @@ struct Candidates {
 // One block for each row, or many, select from any number of candidates above k. The result is not ranked.
 void select_in_streams(const TopK&, const Candidates&, const Selected&, Stream);
 void select_in_grid(const TopK&, const Candidates&, const Selected&, Workspace, Stream);
-
-// Writes the results, given the positions of the selected in input order. These may lie in `indices`.
-bool fits_sort_selected(const TopK&);
-void sort_selected(const TopK&, const int32_t* selected, Stream);
 
 }  // namespace gatherops::topk

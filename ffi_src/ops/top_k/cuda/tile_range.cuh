@@ -27,9 +27,9 @@ struct TileRange {
   __device__ RowReader<Key> row() const { return RowReader<Key>(candidates.level, row_index); }
   __device__ Search start_search() const { return {0, order.worst_key, k}; }
 
-  // Calls visit(keys, position of keys[0]) in all threads, once for each tile. Unless kInOrder, the position
-  // only tells which keys are padding, and warps that have nothing else are left out.
-  template <bool kInOrder, class Visit>
+  // Calls visit(keys, position of keys[0]) once for each tile. Unless kAllWarps, warps that hold only padding
+  // are left out.
+  template <bool kAllWarps, class Visit>
   __device__ void for_each_tile(Visit visit) const {
     const RowReader<Key> from = row();
     for (uint32_t tile = first_tile; tile < end_tile; ++tile) {
@@ -37,11 +37,9 @@ struct TileRange {
       const uint32_t first = candidates.chunks ? from.first_in_chunks(candidates.chunks + row_index * k, k,
                                                                       candidates.level.chunk_shift, thread)
                                                : from.first_of_thread(thread);
-      if (!kInOrder && !__any_sync(kAllLanes, from.has_any(first))) continue;
+      if (!kAllWarps && !__any_sync(kAllLanes, from.has_any(first))) continue;
       W keys[kThreadItems];
-      order.encode(
-          kInOrder ? from.load(first, order.worst_bits) : from.load_in_any_order(first, order.worst_bits),
-          keys);
+      order.encode(from.load(first, order.worst_bits), keys);
       visit(keys, first);
     }
   }

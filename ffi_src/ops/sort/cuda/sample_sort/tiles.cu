@@ -3,17 +3,14 @@
 // and no block needs another's counts (Dehne and Zaboli, 2012). The parts of split rows lie in scratch
 // already, and are ordered in place.
 //
-// A radix sort of the buckets' numbers keeps the tile stable. Where no result could tell, atomics take its
-// place.
-#include "base/cuda/prefetch.cuh"
-#include "ops/sort/cuda/sample_classifier.cuh"
+// A radix sort of the buckets' numbers keeps the tile stable. Without indices, and without zeros or NaNs,
+// equal keys have equal bits and their order cannot show. Then atomics place the elements, which is faster.
+#include "ops/sort/cuda/sample_sort/classifier.cuh"
 
 namespace gatherops::sorting {
 namespace {
 
 constexpr int kItems = SamplePlan::kItems;
-// All of a block's loads wait for its entry in the list of tiles, so an earlier block prefetches that.
-constexpr int kTilesAhead = 512;
 
 struct Layout : SorterLayout {
   ClassifierLayout classifier;
@@ -29,8 +26,6 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
   __shared__ typename Classifier<Key>::Counts counts;
   const Classifier<Key> classifier(shared, layout.classifier, counts);
   const Tile tile = plan.is_split ? arrays.tiles[blockIdx.x] : tile_of_row(plan, tiles);
-  if (plan.is_split && threadIdx.x == 0)
-    prefetch_l2(arrays.tiles + min(blockIdx.x + kTilesAhead, gridDim.x - 1));
   if (tile.filled == 0) return;
   const OwnPlaces own(tile.filled);
   Key* const elements = reinterpret_cast<Key*>(shared);
@@ -42,7 +37,6 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
 #pragma unroll
   for (int i = 0; i < kItems; ++i) own_elements[i * kWarp] = bits[i];
   __syncthreads();
-  if (arrays.indices) prefetch_l2(arrays.indices + tile.offset, tile.filled);
 
   uint32_t buckets[kItems];
   bool has_shared_key = false;
@@ -109,6 +103,10 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
 }  // namespace
 
 int tile_shared_bytes(const SamplePlan& plan) { return Layout(plan).classifier.end; }
+
+int tile_room(int key_bytes) {
+  return key_bytes == 4 ? shared_room(partition_tiles<uint32_t>) : shared_room(partition_tiles<uint64_t>);
+}
 
 void partition_into_buckets(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays,
                             Stream stream) {

@@ -1,8 +1,9 @@
-// The ways in which the CUDA top-k can go, and the scratch that each takes. No GPU is asked.
+// The ways in which the CUDA top-k can go, the thresholds between them as measured on an H100, and the
+// scratch that each takes. No GPU is asked.
 #pragma once
 
 #include "ops/sort/problem.h"
-#include "ops/top_k/cuda/pyramid.h"
+#include "ops/top_k/pyramid.h"
 
 namespace gatherops::topk {
 
@@ -17,6 +18,43 @@ constexpr bool keeps_most(int64_t n, int64_t k) { return k > n / 2; }
 
 // Whether a selecting block also sorts its results, however many rows there are. That takes k^2 comparisons.
 constexpr bool is_always_ranked(int64_t n, int64_t k) { return k <= (n < kMinPyramidRow ? 32 : 64); }
+
+constexpr int kMaxWarpRow = 32 * kThreadItems;
+
+// The choices that depend on how many rows each multiprocessor gets.
+struct Load {
+  int64_t rows, n, k;
+  int processors;
+
+  int64_t rows_each() const { return ceil_div(rows, processors); }
+
+  // A warp's merge takes k steps, one after the other. Only many rows hide that, and a sort soon overtakes
+  // it.
+  bool suits_warps() const {
+    const int max_k = rows_each() <= 8 ? 8 : keeps_most(n, k) ? 16 : 64;
+    return n <= kMaxWarpRow && k < n && k <= max_k;
+  }
+
+  // With fewer keys, or fewer comparisons, the work is done sooner than another kernel is launched.
+  bool repays_pyramid() const { return rows_each() * n > 12288; }
+  bool ranks_quickly() const { return rows_each() * k * k <= 1 << 17; }
+
+  // A block for each row is quicker unless it leaves much of the GPU idle. The grid takes half as long again
+  // for each key, and has its launches to pay for.
+  bool prefers_streams(int64_t keys) const {
+    constexpr int64_t kGridLaunchKeys =
+        24576;  // what one block streams through while the grid's passes launch
+    const int64_t shared_evenly = rows * keys / processors;
+    return rows_each() * keys <= shared_evenly + shared_evenly / 2 + kGridLaunchKeys;
+  }
+
+  // With many rows, what counts is the work of all warps, and each has about half a load's worth besides its
+  // loads. But a block should keep k threads to bound the k-th key closely.
+  bool prefers_two_loads(int64_t loads) const {
+    const bool is_less_work = 5 * ceil_div(loads, 64) < 3 * ceil_div(loads, 32);
+    return is_less_work && k <= loads / 2 && rows_each() > 32;
+  }
+};
 
 // The digits of the selections that read their keys again in every pass.
 GATHEROPS_HD constexpr int digit_bits(int key_bytes) { return key_bytes <= 2 ? 8 : 11; }
@@ -43,12 +81,7 @@ enum class Method {
   kSortRows,       // sort whole rows, and copy the first k
   kRankInBlock,    // one block selects and sorts
   kSelectAndSort,  // select into scratch in input order, and sort from there
-  // The same, but the positions wait in the result until they can take the place of the pyramid's levels.
-  kSelectIntoResult,
 };
-
-// The faster comes first.
-constexpr Method kUnrankedMethods[] = {Method::kSelectAndSort, Method::kSelectIntoResult};
 
 struct Arrays {
   void* values = nullptr;        // what is selected but not sorted, or else the sorted rows
@@ -68,11 +101,8 @@ struct Plan {
 
   // Selects with `pyramid` in the least scratch.
   static Plan frugal(int64_t rows, int64_t k, int key_bytes, const Pyramid& pyramid) {
-    const Method method = !pyramid.suits_block(k, key_bytes) ? Method::kSelectAndSort
-                          : k <= kMaxRankedK                 ? Method::kRankInBlock
-                          : pyramid.levels > 1               ? Method::kSelectIntoResult
-                                                             : Method::kSelectAndSort;
-    return {rows, k, key_bytes, method, pyramid};
+    const bool ranks = k <= kMaxRankedK && pyramid.suits_block(k, key_bytes);
+    return {rows, k, key_bytes, ranks ? Method::kRankInBlock : Method::kSelectAndSort, pyramid};
   }
 
   Plan with(Method other) const { return {rows, k, key_bytes, other, pyramid}; }
@@ -87,9 +117,8 @@ struct Plan {
     Workspace for_levels = scratch;
     if (method != Method::kRankInBlock && k < n()) {
       arrays.values = scratch.take<std::byte>(rows * sorted * key_bytes);
-      if (in_block) for_levels = scratch;
       arrays.positions = scratch.take<int32_t>(rows * sorted);
-      if (in_block && method == Method::kSelectAndSort) for_levels = scratch;
+      if (in_block) for_levels = scratch;
     }
     arrays.beside_values = scratch;
     const ScratchSize sort = Sort::scratch_size(sorted, key_bytes, true, /*interleaved=*/false);
@@ -113,19 +142,21 @@ struct Plan {
 };
 
 // The least is for selecting without a pyramid. The preferred size is enough for whatever plan a launch
-// favours.
+// favours, as far as kSmallKRatio allows.
 inline ScratchSize scratch_size(int64_t n, int64_t k, int key_bytes) {
   const Plan flat = Plan::frugal(1, k, key_bytes, Pyramid(n)), by_sort = flat.with(Method::kSortRows);
   if (k == n) return {by_sort.bytes(), by_sort.bytes(true)};
-  const Plan frugal = Plan::frugal(1, k, key_bytes, best_pyramid(n, k, key_bytes));
-  int64_t preferred = std::max(flat.bytes(), frugal.bytes(true));
-  for (Method method : kUnrankedMethods) {
-    const int64_t bytes = frugal.with(method).bytes(true);
-    const bool is_within_limit = n < k * kSmallKRatio || 10 * bytes < n * key_bytes;
-    if (is_within_limit && !is_always_ranked(n, k)) preferred = std::max(preferred, bytes);
-  }
-  if (keeps_most(n, k)) preferred = std::max(preferred, by_sort.bytes(true));
-  return {flat.bytes(), preferred};
+  ScratchSize size = ScratchSize::exactly(flat.bytes());
+  const auto make_room_for = [&](const Plan& plan) {
+    const bool is_allowed = n < k * kSmallKRatio || 10 * plan.bytes(true) < n * key_bytes;
+    if (is_allowed) size.preferred = std::max(size.preferred, plan.bytes(true));
+    return is_allowed;
+  };
+  const Plan layered = Plan::frugal(1, k, key_bytes, best_pyramid(n, k, key_bytes));
+  if (!make_room_for(layered)) make_room_for(flat);
+  if (!is_always_ranked(n, k)) make_room_for(layered.with(Method::kSelectAndSort));
+  if (keeps_most(n, k)) make_room_for(by_sort);
+  return size;
 }
 
 }  // namespace gatherops::topk

@@ -1,13 +1,15 @@
-// The sizes and the scratch of a sample sort. No GPU is asked.
+// The steps of a sample sort, and the sizes and arrays that they share. sort.cu has the outline.
 #pragma once
 
 #include <bit>
 
-#include "base/workspace.h"
+#include "ops/sort/problem.h"
 
 namespace gatherops::sorting {
 
-// One element from each of `count` strata of a part, at a hashed place so that no period in the data matters.
+// Cuts a part into `count` stretches of nearly equal length, its strata, and takes one element from each. The
+// place within a stratum is hashed, so that no period in the data matters. A part that is shorter than
+// `count` gives its first element every time.
 struct Sampling {
   uint32_t count;
   uint32_t stride;  // the length of a stratum, rounded down
@@ -15,7 +17,7 @@ struct Sampling {
   uint64_t seed;
 
   GATHEROPS_HD Sampling(uint32_t n, uint32_t count, uint64_t seed)
-      : count(count), stride(n / count), longer(n % count), seed(seed) {}
+      : count(count), stride(n / count), longer(n < count ? 0 : n % count), seed(seed) {}
 
   GATHEROPS_HD uint32_t position(uint32_t sample) const {
     uint32_t hash = (sample + uint32_t(seed)) * 0x9e3779b1u;
@@ -26,9 +28,10 @@ struct Sampling {
   }
 };
 
-// The windows that a block sorts, one after the other, to sort a bucket. A bucket that fits is one window. A
-// larger one is first gathered, window by window. Then follows an insertion sort of half windows: each sinks
-// to its place through windows that overlap by half. Windows are contiguous, so equal keys keep their order.
+// The order in which a block sorts the windows of a bucket. A window is as many adjacent elements as the
+// block holds, so nearly every bucket is one window. A larger bucket is first gathered and sorted window by
+// window. Then follows an insertion sort of half windows: each moves down to its place through windows that
+// overlap by half. Windows are contiguous, so equal keys keep their order.
 class WindowWalk {
  public:
   GATHEROPS_HD explicit WindowWalk(uint32_t capacity) : capacity_(capacity) {}
@@ -53,12 +56,14 @@ class WindowWalk {
  private:
   uint32_t capacity_;  // even
   uint32_t first_ = 0;
-  uint32_t top_ = 0;  // where the window began that is sinking
+  uint32_t top_ = 0;  // the first window of the current insertion
 };
 
 // How the threads of a block share the runs of a bucket, one in each tile.
 struct Runs {
-  uint32_t tiles, share, warps;
+  uint32_t tiles;
+  uint32_t share;  // runs for each thread
+  uint32_t warps;  // that have any
 
   GATHEROPS_HD Runs(uint32_t tiles, uint32_t threads)
       : tiles(tiles),
@@ -79,13 +84,13 @@ struct alignas(16) Tile {
   int64_t offset;
   uint32_t part;
   uint32_t start;   // in its part
-  uint32_t filled;  // zero for a gap between two parts' tiles
+  uint32_t filled;  // zero if there is nothing to do
 };
 
 struct SampleArrays {
   // The tiles, each ordered by bucket.
   void* elements;
-  int16_t* moves;        // from an element's place to its position in the input; null if not wanted
+  int16_t* moves;        // an element's position in the input less its place here; null without indices
   uint16_t* run_starts;  // [tiles, buckets + 1]
   // The first element of each bucket but the first: [parts, buckets - 1].
   void* splitter_keys;
@@ -112,17 +117,19 @@ struct SamplePlan {
   int buckets;       // in a part
   int oversampling;  // samples for each bucket
   bool is_split = false;
+  int surplus = 0;  // further samples, which enlarge the last bucket; only tests of bad luck have any
 
   GATHEROPS_HD int tile_size() const { return tile_threads * kItems; }
   GATHEROPS_HD int capacity() const { return bucket_threads * kItems; }
-  // Of the buckets' numbers in a tile, whose padding has one too.
+  // The bytes in a bucket's number. The padding of a tile counts as one more bucket.
   GATHEROPS_HD int bucket_digits() const { return buckets < 256 ? 1 : 2; }
-  GATHEROPS_HD int samples() const { return buckets * oversampling; }  // of a part
+  GATHEROPS_HD int samples() const { return buckets * oversampling + surplus; }  // of a part
   int tree_depth() const { return std::bit_width(unsigned(buckets - 1)); }
 
-  // The lengths that a part may have.
+  // The steps have room for parts of these lengths. They skip any other part, which is called a misfit.
   GATHEROPS_HD int64_t least_n() const { return is_split ? n / 2 : n; }
   GATHEROPS_HD int64_t most_n() const { return is_split ? 2 * n : n; }
+  GATHEROPS_HD bool has_room_for(uint32_t length) const { return length >= least_n() && length <= most_n(); }
   GATHEROPS_HD int most_tiles() const { return ceil_div(most_n(), tile_size()); }  // of a part
   int most_splitters_in_tile() const { return tile_size() / (least_n() / samples()) + 2; }
 
@@ -160,5 +167,18 @@ struct SamplePlan {
     return arrays;
   }
 };
+
+constexpr int kMaxParts = 255;  // of a row; their numbers, and that of the padding, must fit a byte
+
+// The steps, in their order. The first and the last are only for rows that are split.
+void split_into_parts(const Sort&, const SamplePlan&, const SampleArrays&, Stream);
+void find_splitters(const Sort&, const SamplePlan&, const SampleArrays&, Stream);
+void partition_into_buckets(const Sort&, const SamplePlan&, const SampleArrays&, Stream);
+void sort_each_bucket(const Sort&, const SamplePlan&, const SampleArrays&, Stream);
+void sort_misfit_parts(const Sort&, const SamplePlan&, const SampleArrays&, Stream);
+
+// The dynamic shared memory that a block needs for a tile or a bucket, and the most that it can have.
+int tile_shared_bytes(const SamplePlan&), tile_room(int key_bytes);
+int bucket_shared_bytes(const SamplePlan&), bucket_room(int key_bytes);
 
 }  // namespace gatherops::sorting

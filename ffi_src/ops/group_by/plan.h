@@ -1,4 +1,4 @@
-// The tiles of the CUDA group_by, and the scratch that it takes. No GPU is asked.
+// The thresholds and the tiles of the CUDA group_by, and the scratch that it takes. No GPU is asked.
 #pragma once
 
 #include "base/divisor.h"
@@ -13,6 +13,14 @@ constexpr int key_bytes(int64_t groups) { return groups <= UINT16_MAX ? 2 : 4; }
 // Tiles of this many ids fit the shared memory of every GPU from sm_80 on, and of sm_75. Shorter tiles take
 // more scratch.
 constexpr int64_t kPortableTile = 4096, kCompactTile = 2048;
+
+constexpr int kMaxTile = 8192;
+constexpr int kMaxSharedRowBins = 1024;  // bins of a tile of several rows
+constexpr int kBlocksPerMultiprocessor = 2;
+
+// The inverse of a sorted row is written in windows, of which this many fit the L2 cache. With more windows
+// than kMaxWindows, reading the order once for each costs more than it saves.
+constexpr int kWindowsInCache = 2, kMaxWindows = 32;
 
 // The shortest tile worth using, which has no more counts than ids.
 constexpr int64_t shortest_tile(int64_t groups) { return std::max<int64_t>(1024, round_up(groups, 512)); }

@@ -31,10 +31,10 @@ struct TileShape {
   }
 };
 
-// Rows up to this length fit one block on every GPU from sm_80 on, and need no scratch there.
+// Rows up to this length fit one block, and need no scratch.
 constexpr int kMaxRowWithoutScratch = 8704;
 
-// The largest tile that fits the shared memory of those GPUs. Smaller tiles take more scratch.
+// The largest tile that fits the shared memory of every GPU from sm_80 on. Smaller tiles take more scratch.
 constexpr TileShape portable_tile(int key_bytes) { return {TileShape::kMaxWarps, key_bytes == 8 ? 12 : 16}; }
 
 // The tile for the 64 KB of sm_75, which only the preferred scratch allows for.

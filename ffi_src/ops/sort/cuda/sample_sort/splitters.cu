@@ -8,8 +8,7 @@
 #include "base/cuda/launch.cuh"
 #include "base/paths.h"
 #include "engines/rank/cuda/instructions.cuh"
-#include "ops/sort/cuda/kernels.h"
-#include "ops/sort/cuda/sample_sort.h"
+#include "ops/sort/cuda/sample_sort/steps.h"
 
 namespace gatherops::sorting {
 namespace {
@@ -41,7 +40,8 @@ struct Splitters {
   }
 };
 
-// Each block loads all samples of its part. A warp counts those that come before kRankedPerWarp of them.
+// Each block loads all samples of its part. A warp takes kRankedPerWarp of them at a time, and counts the
+// samples that come before each: the earlier ones that are not greater, and the later ones that are less.
 template <class Key>
 __global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, uint32_t blocks_per_part) {
   __shared__ Key keys[kMaxRankedSamples];
@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, u
   }
   __syncthreads();
 
-  // Neighbouring warps go to different blocks, which then have equal shares.
+  // The part's warps are numbered across its blocks first, so that the blocks get equal shares.
   const uint32_t warp = threadIdx.x / kWarp * blocks_per_part + blockIdx.x % blocks_per_part;
   const uint32_t step = blocks_per_part * (kRankThreads / kWarp) * kRankedPerWarp;
   for (uint32_t first = warp * kRankedPerWarp; first < samples; first += step) {
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kRankThreads) rank_samples(Splitters<Key> s, u
       const uint32_t sum = warp_sum(ranks[i] + first / kWarp - not_before[i]);
       if (lane == i && first + i < samples) rank = sum;
     }
-    if (rank > 0 && rank % s.oversampling == 0) {
+    if (rank > 0 && rank % s.oversampling == 0 && rank <= s.count * s.oversampling) {
       s.write(part, rank / s.oversampling - 1, keys[first + lane], sampling.position(first + lane));
     }
   }
@@ -114,8 +114,8 @@ __global__ void pick_splitters(Splitters<Key> s, uint32_t total, const Key* sort
 
 template <class Key>
 void find(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Stream stream) {
-  // A sorted row does not depend on the seed, which keeps anyone from making an input with uneven buckets or
-  // parts.
+  // The seed is random, so that nobody can build an input that gives uneven buckets or parts. The result does
+  // not depend on it.
   static const uint64_t seed = uint64_t{std::random_device()()} << 32 | std::random_device()();
   const Splitters<Key> s{static_cast<const Key*>(plan.is_split ? arrays.elements : p.x),
                          arrays.parts,
@@ -137,7 +137,9 @@ void find(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Str
   Key* const sorted = scratch.take<Key>(total);
   int32_t* const order = scratch.take<int32_t>(total);
   launch(gather_samples<Key>, {ceil_div(total, kThreads), kThreads}, stream, s, uint32_t(total), gathered);
-  run(Sort{plan.parts, samples, 1, p.type, p.descending, gathered, sorted, order, scratch}, stream);
+  run(Sort{plan.parts, samples, 1, p.type, p.descending, gathered, sorted, order, scratch,
+           /*has_few_digits=*/false},
+      stream);
   launch(pick_splitters<Key>, {ceil_div(plan.parts * s.count, kThreads), kThreads}, stream, s,
          uint32_t(plan.parts * s.count), sorted, order);
 }

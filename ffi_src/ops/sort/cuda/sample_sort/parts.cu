@@ -4,7 +4,8 @@
 // One kernel labels each element with its part, and counts the labels in each tile. A scan of those counts
 // places every run. Then a stable radix sort of the labels orders each tile, and the runs go to their places
 // in scratch. The input is read twice and written once. The labels and the counts wait in the results.
-#include "ops/sort/cuda/sample_classifier.cuh"
+#include "base/paths.h"
+#include "ops/sort/cuda/sample_sort/classifier.cuh"
 
 namespace gatherops::sorting {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 constexpr int kItems = SamplePlan::kItems;
 constexpr int kLabelWords = kItems / 4;  // of a thread
 constexpr int kTileThreads = 512;        // at most
+constexpr int kOversampling = 512;
 constexpr int kScanThreads = 1024, kScanItems = 4;
 
 struct Split {
@@ -19,7 +21,8 @@ struct Split {
   SampleArrays arrays;
   Divisor<uint32_t> tiles;  // of a row
   uint32_t* labels;         // [tiles, kLabelWords, threads]
-  // For each run: where it begins in its ordered tile, and what to add to a place there for that in its part.
+  // For each run: where it begins once its tile is ordered, and what to add to a place in that tile to get
+  // the place in the run's part.
   uint16_t* starts;
   uint32_t* shifts;
   int64_t all_tiles;
@@ -91,9 +94,6 @@ __global__ void __launch_bounds__(kScanThreads)
     size += scan.total;
     __syncthreads();
   }
-  // The kernels that follow have no room for such a part. Independent samples would make one with a chance
-  // under 10^-39, so it takes an input that was built for the seed, which has 64 bits.
-  if (size < plan.least_n() || size > plan.most_n()) __trap();
 
   const int64_t offset = row * split.plan.n + block_scan(earlier).total;
   const uint32_t first_tile = plan.first_tile(blockIdx.x, offset), tile_size = plan.tile_size();
@@ -103,9 +103,11 @@ __global__ void __launch_bounds__(kScanThreads)
     const Runs runs((size + tile_size - 1) / tile_size, plan.bucket_threads);
     arrays.parts[blockIdx.x] = {offset, size, first_tile, runs, row};
   }
+  // A misfit gets empty tiles. Independent samples would make one with a chance under 10^-39.
+  const uint32_t tiled = plan.has_room_for(size) ? size : 0;
   for (uint32_t i = threadIdx.x; first_tile + i < end_tile; i += kScanThreads) {
-    const uint32_t start = min(i * tile_size, size);
-    arrays.tiles[first_tile + i] = {offset + start, blockIdx.x, start, min(size - start, tile_size)};
+    const uint32_t start = min(i * tile_size, tiled);
+    arrays.tiles[first_tile + i] = {offset + start, blockIdx.x, start, min(tiled - start, tile_size)};
   }
 }
 
@@ -113,7 +115,7 @@ template <class Key>
 __global__ void __launch_bounds__(kTileThreads, 2)
     move_runs(const Key* x, Split split, SampleArrays arrays, SorterLayout layout) {
   extern __shared__ __align__(16) std::byte shared[];
-  __shared__ uint32_t shifts[kMaxParts];  // to a place in the row
+  __shared__ uint32_t shifts[kMaxParts];  // from a place in the ordered tile to one in the row
   const Tile tile = tile_of_row(split.plan, split.tiles);
   const OwnPlaces own(tile.filled);
   const uint32_t parts = split.plan.buckets, warps = blockDim.x / kWarp;
@@ -155,8 +157,12 @@ void split_into_parts(const Sort& p, const SamplePlan& plan, const SampleArrays&
   of_rows.n = p.n;
   of_rows.tile_threads = kTileThreads;
   of_rows.buckets = plan.parts / p.rows();
-  of_rows.oversampling = kPartOversampling;
+  of_rows.oversampling = kOversampling;
   of_rows.is_split = false;
+  if (has_bad_luck("luck.sort.even_parts")) {
+    of_rows.oversampling /= 8;
+    of_rows.surplus = 4 * of_rows.oversampling;
+  }
   while (SorterLayout(of_rows).end > shared_room(move_runs<uint64_t>)) of_rows.tile_threads /= 2;
   const int64_t tiles = of_rows.all_tiles(), threads = of_rows.tile_threads;
 

@@ -4,17 +4,15 @@
 //
 // By rare chance a bucket exceeds its block. It then goes to the results in pieces, and is sorted there
 // (WindowWalk).
-#include "base/cuda/prefetch.cuh"
 #include "base/divisor.h"
 #include "engines/rank/cuda/range_sort.cuh"
-#include "ops/sort/cuda/sample_sort.h"
+#include "ops/sort/cuda/sample_sort/steps.h"
 
 namespace gatherops::sorting {
 namespace {
 
 using Shape = RangeSortShape;
 static_assert(Shape::kItems == SamplePlan::kItems);
-constexpr int kCacheDivisor = 5;  // what is prefetched takes at most this fraction of the L2 cache
 
 // Offsets in shared memory, which starts with the bucket's elements.
 struct Layout {
@@ -27,60 +25,26 @@ struct Layout {
         bytes(order + Shape::order_bytes(plan.bucket_threads)) {}
 };
 
-// A bucket's runs are scattered over its part. Where a row is split into parts that are small beside the L2
-// cache, each block prefetches a contiguous share of the next part, and the gathers find their sectors there.
-// Bare 4-byte keys gain nothing.
-struct Lookahead {
-  struct Shares {
-    int64_t first = 0, end = 0;  // none by default
-    int size = 0;
-
-    template <class Word>
-    __device__ __forceinline__ void prefetch(const Word* array) const {
-      const int64_t own = first + int64_t{blockIdx.x} * size;
-      if (own < end) prefetch_l2(array + own, min(end - own, int64_t{size}));
-    }
-  } elements, run_starts;
-
-  explicit Lookahead(const SamplePlan& plan) {
-    if (!plan.is_split) return;
-    const int64_t blocks = plan.parts * plan.buckets, blocks_ahead = plan.buckets + multiprocessors() / 2;
-    const auto shares_of = [&](int64_t all) {
-      const int size = ceil_div(all, blocks);
-      return Shares{blocks_ahead * size, all, size};
-    };
-    const int bytes = plan.key_bytes + plan.with_indices * sizeof(int32_t);
-    const Shares shares = shares_of(plan.parts * plan.n);
-    if (shares.first * bytes > device_attribute(cudaDevAttrL2CacheSize) / kCacheDivisor) return;
-    elements = shares;
-    run_starts = shares_of(plan.all_tiles() * (plan.buckets + 1));
-  }
-
-  template <class Key, bool kIndexed>
-  __device__ __forceinline__ void prefetch(const SampleArrays& arrays) const {
-    elements.prefetch(static_cast<const Key*>(arrays.elements));
-    if (kIndexed) elements.prefetch(arrays.indices);
-    run_starts.prefetch(arrays.run_starts);
-  }
-};
-
 // A bucket's place in its sorted part.
 struct Extent {
   uint32_t start, size;
 };
 
-// Finds where in scratch the element of each slot lies. A bucket's runs follow in the order of their tiles.
+// Finds where in scratch the element of each slot lies. A bucket's runs fill its slots in the order of their
+// tiles. The table has a bit for each slot at which a run begins, so counting bits gives a slot's run, and
+// adding that run's shift to the slot gives its place in scratch.
 class RunTable {
  public:
-  // Covers a block's capacity, after the first `skipped` elements of the bucket. `starts` points at the start
-  // of the bucket's run in the first tile. `shifts` has room for all tiles. It ends with a barrier.
+  // Builds the table for the window that follows the first `skipped` elements of the bucket. `starts` points
+  // at the start of the bucket's run in the first tile. `shifts` has room for a run in every tile. The whole
+  // block calls it, and it ends with a barrier.
   __device__ __forceinline__ Extent build(Shape shape, const uint16_t* starts, const SamplePlan& plan,
                                           const Runs& runs, uint32_t skipped, uint32_t* shifts) {
     constexpr int kMaxShare = SamplePlan::kRunsPerThread;
     const uint32_t lane = shape.thread % kWarp, first_tile = shape.thread * runs.share;
     const bool has_runs = shape.warp < runs.warps;
     uint32_t begins[kMaxShare] = {}, ends[kMaxShare] = {};
-    uint32_t slot = 0, run = 0;  // the thread's first; empty runs are not counted
+    uint32_t slot = 0, run = 0;  // where the thread's first run goes, and its number among those not empty
     if (has_runs) {
 #pragma unroll
       for (int i = 0; i < kMaxShare; ++i) {
@@ -92,7 +56,7 @@ class RunTable {
 #pragma unroll
       for (int i = 0; i < kMaxShare; ++i)
         start += begins[i], size += ends[i] - begins[i], filled += ends[i] > begins[i];
-      // A warp's sums fit one word.
+      // One scan sums both the elements and the runs that have any, of which a warp has at most 128.
       const uint32_t own = size << 8 | filled, through = warp_scan(own);
       start = warp_sum(start);
       if (lane == kWarp - 1) sums_[shape.warp] = {start, through};
@@ -140,6 +104,7 @@ class RunTable {
  private:
   static constexpr int kMaxGroups = SamplePlan::kMaxThreads * Shape::kItems / Shape::kGroup;
 
+  // Notes that `run` fills the slots from `first` to `end`.
   __device__ __forceinline__ void mark(uint32_t run, int first, int end) {
     if (first < end && first % Shape::kGroup) {
       atomicOr(reinterpret_cast<uint32_t*>(heads_) + first / kWarp, 1u << first % kWarp);
@@ -150,9 +115,9 @@ class RunTable {
     }
   }
 
-  uint4 heads_[kMaxGroups];  // a bit for each slot at which a run begins, except the first of a group
-  uint16_t first_runs_[kMaxGroups];
-  uint2 sums_[kWarp];
+  uint4 heads_[kMaxGroups];          // a bit for each slot at which a run begins, except the first of a group
+  uint16_t first_runs_[kMaxGroups];  // the run of each group's first slot
+  uint2 sums_[kWarp];                // of each warp: the starts of its runs, and the total of its scan
 };
 
 // A block's elements and their indices, in shared memory. The indices are null if they are not wanted.
@@ -193,7 +158,8 @@ struct Window {
     shape.for_each_slot(count, [&](int item, uint32_t slot) { elements[slot] = loaded[item]; });
   }
 
-  // Takes back what `write` wrote. Without values, the elements come from the row `x` of the input.
+  // Loads a window of an oversized bucket from the results. Without values, the elements come from the row
+  // `x` of the input.
   __device__ __forceinline__ void reload(uint32_t count, const Key* x, const Key* values,
                                          const int32_t* from) const {
 #pragma unroll 1
@@ -231,7 +197,7 @@ struct Window {
 template <class Key, bool kIsSplit>
 __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
     sort_buckets(Sort p, KeyCodec<Key> codec, SamplePlan plan, SampleArrays arrays, Runs runs,
-                 Divisor<uint32_t> buckets, Layout layout, Lookahead ahead) {
+                 Divisor<uint32_t> buckets, Layout layout) {
   extern __shared__ __align__(16) std::byte shared[];
   __shared__ RunTable table;
   uint16_t* const order = reinterpret_cast<uint16_t*>(shared + layout.order);
@@ -246,6 +212,7 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
         plan.with_indices ? reinterpret_cast<int32_t*>(shared + layout.indices) : nullptr};
     const uint32_t id = buckets.quotient(blockIdx.x), bucket = blockIdx.x - id * buckets.value();
     const Part part = kIsSplit ? arrays.parts[id] : Part{id * p.n, uint32_t(p.n), id * runs.tiles, runs, id};
+    if (kIsSplit && !plan.has_room_for(part.n)) return;
     const uint16_t* const starts = arrays.run_starts + int64_t{part.first_tile} * (plan.buckets + 1) + bucket;
     if (walk.is_gathering()) extent = table.build(shape, starts, plan, part.runs, walk.first(), shifts);
     const uint32_t count = min(extent.size - walk.first(), plan.capacity());
@@ -256,11 +223,6 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
       window.template gather<kIsSplit>(table, shifts, count, arrays, part.offset);
     } else {
       window.reload(count, static_cast<const Key*>(p.x) + part.row * p.n, values, indices);
-    }
-    if (kIsSplit && plan.with_indices) {
-      ahead.prefetch<Key, true>(arrays);
-    } else if (kIsSplit && sizeof(Key) == 8) {
-      ahead.prefetch<Key, false>(arrays);
     }
     RangeSort<Key>(shape, window.elements, count, codec, shared + layout.work, order)
         .run(/*is_stable=*/plan.with_indices);
@@ -274,13 +236,18 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
 
 int bucket_shared_bytes(const SamplePlan& plan) { return Layout(plan).bytes; }
 
+int bucket_room(int key_bytes) {
+  return key_bytes == 4 ? shared_room(sort_buckets<uint32_t, true>)
+                        : shared_room(sort_buckets<uint64_t, true>);
+}
+
 void sort_each_bucket(const Sort& p, const SamplePlan& plan, const SampleArrays& arrays, Stream stream) {
   const Layout layout(plan);
   with_wide_word(p.type.bytes, [&]<class Key>(Key) {
     launch(plan.is_split ? sort_buckets<Key, true> : sort_buckets<Key, false>,
            {plan.parts * plan.buckets, plan.bucket_threads, layout.bytes}, stream, p,
            KeyCodec<Key>(p.type, p.descending), plan, arrays, Runs(plan.most_tiles(), plan.bucket_threads),
-           Divisor<uint32_t>(plan.buckets), layout, Lookahead(plan));
+           Divisor<uint32_t>(plan.buckets), layout);
   });
 }
 

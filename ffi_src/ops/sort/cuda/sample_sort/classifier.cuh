@@ -5,7 +5,7 @@
 #include "base/divisor.h"
 #include "engines/rank/cuda/block_sort.cuh"
 #include "engines/rank/cuda/instructions.cuh"
-#include "ops/sort/cuda/sample_sort.h"
+#include "ops/sort/cuda/sample_sort/steps.h"
 
 namespace gatherops::sorting {
 
@@ -24,7 +24,8 @@ struct OwnPlaces {
         first(warp * TileSorter::kWarpItems + threadIdx.x % kWarp),
         filled(filled) {}
 
-  // Calls f(item). Each call has comparisons of its own, which are cheaper than keeping their results.
+  // Calls f(item) for the items that are not padding. The empty asm makes the compiler compare anew in every
+  // use, which is cheaper than keeping sixteen results in registers.
   template <class F>
   __device__ __forceinline__ void for_each_filled(F f) const {
     int left = filled - first;
@@ -35,7 +36,7 @@ struct OwnPlaces {
     }
   }
 
-  // The padding is neither a zero nor a NaN.
+  // Pads with a word that is neither a zero nor a NaN, since those would send the tile down a slower path.
   template <class Word>
   __device__ __forceinline__ void load(const Word* tile, Word (&words)[SamplePlan::kItems]) const {
 #pragma unroll
@@ -88,14 +89,16 @@ struct ClassifierLayout {
         share(ceil_div(plan.buckets + 1, plan.tile_threads) | 1) {}
 };
 
-// The splitters as one tile sees them. One that lies before the tile comes before the tile's elements with
-// its key, and one that lies behind it comes after them. So the search compares keys alone, and only the few
-// splitters inside the tile need positions.
+// The splitters as one tile sees them. Elements compare by key and then by position, but nearly every
+// splitter comes from outside the tile, and so compares in the same way with all the tile's elements that
+// have its key. The tree holds the key of a splitter from a later tile as it is, and that of one from an
+// earlier tile less one. So the search compares keys alone. Only the few splitters from inside the tile need
+// their positions.
 template <class Key>
 struct Classifier {
   struct Counts {
     uint32_t inside;     // splitters in the tile
-    uint32_t below_all;  // splitters before the tile whose key is 0, which the tree cannot express
+    uint32_t below_all;  // splitters from earlier tiles whose key is 0, and so cannot be made less
   };
 
   uint32_t* starts;  // for each bucket and the padding: zero, then its size, then the start of its run
@@ -111,7 +114,7 @@ struct Classifier {
         counts(counts),
         depth(layout.depth) {}
 
-  // It ends without a barrier, and holds one.
+  // The whole block calls it, and a barrier must follow.
   __device__ __forceinline__ void build(const SamplePlan& plan, const SampleArrays& arrays, Tile tile) const {
 #pragma unroll 1
     for (uint32_t i = threadIdx.x; i <= plan.buckets; i += blockDim.x) starts[i] = 0;
@@ -140,7 +143,7 @@ struct Classifier {
     }
   }
 
-  // Key i lies at position `first + i * kWarp` of the tile.
+  // Finds the bucket of each key. Key i lies at position `first + i * kWarp` of the tile.
   __device__ __forceinline__ void classify(const Key (&keys)[kBatch], int first, uint32_t* buckets) const {
     // Nodes are addresses in shared memory, which spares an addition in each step.
     const uint32_t base = __cvta_generic_to_shared(tree);
