@@ -33,7 +33,7 @@ _COPY_ENGINE: Inputs = {
     "copy.staged": [
         at(gather_idx, (2**21, 8, 1), "f32"),
         at(gather_idx, (2**20, 4, 3), "f32"),
-        at(gather_idx, (64, 50257, 1), "f32", picks=2048),
+        at(gather_idx, (2**20, 4, 3), "u8"),
     ],
     "copy.direct": [
         at(multiplex, (4096, 4096), "bf16", inputs=2),
@@ -54,12 +54,6 @@ _COPY_ENGINE: Inputs = {
 }
 
 _GATHERS: Inputs = {
-    "gather.one_wave": [at(gather_idx, (64, 8, 32000), "bf16"), at(gather_idx, (8, 4, 1000), "f32")],
-    "gather.whole_entries": [
-        at(gather_idx, (2**19, 4, 17), "u8"),
-        at(gather_idx, (2**20, 4, 3), "bf16"),
-        at(gather_idx, (2**20, 2, 5), "u8"),
-    ],
     "gather.on_chip": [
         at(gather_idx, (1024, 4096, 1), "f32", picks=4096),
         at(gather_idx, (256, 32000, 1), "f32", picks=32000),
@@ -97,32 +91,18 @@ _GATHERS: Inputs = {
 }
 
 _MULTIPLEXES: Inputs = {
-    "multiplex.masked": [
-        at(multiplex, (2**22, 1), "f32", inputs=2),
-        at(multiplex, (2**20, 1), "u8", inputs=3),
-        at(multiplex, (2**20, 3), "u8", inputs=3),
-    ],
-    "demultiplex.masked": [
-        at(multiplex_grad, (2**20, 1), "f32", inputs=3),
-        at(multiplex_grad, (2**22, 1), "bf16", inputs=2),
-    ],
     "demultiplex.words": [
         at(multiplex_grad, (2**19, 3), "bf16", inputs=3),
         at(multiplex_grad, (16384, 128), "f32", inputs=3),
         at(multiplex_grad, (512, 1024), "bf16", inputs=32),
-    ],
-    "demultiplex.one_vector": [
-        at(multiplex_grad, (16384, 128), "f32", inputs=3),
-        at(multiplex_grad, (512, 1024), "bf16", inputs=32),
-        at(multiplex_grad, (256, 512), "f32", inputs=4),
     ],
 }
 
 _REPEATS: Inputs = {
     "repeat.patterns": [at(repeat, (2**22,), "bf16", times=3), at(repeat, (2**21, 3), "u8", times=2)],
     "repeat_sum.direct": [
-        at(repeat_grad, (2**20, 1), "f32", times=3),
         at(repeat_grad, (4096,), "f32", times=1000),
+        at(repeat_grad, (2**19, 3), "bf16", times=3),
         at(repeat_grad, (16384, 128), "f32", times=3),
     ],
     "repeat_sum.tiles": [
@@ -134,7 +114,7 @@ _REPEATS: Inputs = {
     "ragged.compact": [
         at(ragged, (2**18, 3), "f32", mean=4),
         at(ragged, (64, 256, 384), "f32", mean=8),
-        at(ragged, (4096, 512), "f32", mean=4),
+        at(ragged, (2**20, 4), "f32", mean=4),
     ],
     "scan.reduce_then_scan": [at(ragged, (2**20,), "f32", mean=4)],
     "scan.warps": [at(ragged, (16384, 16, 1), "f32", mean=4), at(ragged, (2048, 200, 1), "f32", mean=4)],
@@ -149,11 +129,6 @@ _REPEATS: Inputs = {
 }
 
 _BACKTRACES: Inputs = {
-    "gather_tree.few_steps": [
-        at(gather_tree, (8, 1, 2)),
-        at(gather_tree, (8, 64, 4)),
-        at(gather_tree, (4, 4096, 16)),
-    ],
     "gather_tree.on_chip": [at(gather_tree, (128, 64, 4)), at(gather_tree, (2048, 256, 8))],
     "beam_decode.on_chip": [at(beam_search_decode, (256, 32, 4)), at(beam_search_decode, (1024, 128, 8))],
     "beam.chunks": [at(gather_tree, (100000, 1, 4)), at(gather_tree, (256, 4, 2048))],
@@ -164,8 +139,10 @@ _EXPERTS: Inputs = {
         at(dispatch, (16384, 64), "bf16", k=8, experts=128),
         at(dispatch, (65536, 64), "bf16", k=8, experts=32),
     ],
-    "dispatch.vectors": [at(dispatch, (2048, 2048), "bf16", k=8, experts=128)],
-    "combine.vectors": [at(combine, (1024, 2048), "bf16", k=8, experts=128)],
+    "combine.vectors": [
+        at(combine, (128, 7168), "bf16", k=8, experts=256),
+        at(combine, (16384, 1024), "bf16", k=2, experts=8),
+    ],
     "combine.gradients.vectors": [at(experts_train, (1024, 2048), "bf16", k=4, experts=64)],
 }
 
@@ -228,7 +205,7 @@ _ON_CPU: Inputs = {
     "cpu.f16c": [at(ragged_grad, (2048, 512), "f16", mean=4)],
     "cpu.picks.plain": [at(gather_idx, (2**17, 4, 16), "f32"), at(gather_grad, (2**19, 4, 1), "f32")],
     "cpu.gather.narrow": [
-        at(gather_idx, (2**20, 4, 3), "u8"),
+        at(gather_idx, (2**20, 4, 1), "u8"),
         at(gather_idx, (256, 4096, 1), "f32", picks=4096),
     ],
     "cpu.scatter_sum.narrow": [at(gather_grad, (64, 4096, 1), "f32", picks=4096)],

@@ -11,7 +11,6 @@
 #include <string>
 #include <vector>
 
-#include "base/cpu/thread_pool.h"
 #include "base/elements.h"
 #include "base/keys.h"
 #include "base/picks.h"

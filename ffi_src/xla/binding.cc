@@ -11,6 +11,7 @@
 
 #ifndef GATHEROPS_CUDA
 #include "base/cpu/buffer.h"
+#include "base/cpu/thread_pool.h"
 #endif
 
 namespace gatherops {

@@ -31,6 +31,8 @@ def good_calls():
         # accelerate leaves small calls to XLA.
         for work in (accelerate.WORK | search.WORK | selection.WORK).values():
             jax.jit(work.f, static_argnums=0).lower(go, *work.make(np.random.default_rng(0)))
+    # This name of the same handler is lowered only for a GPU.
+    found.setdefault("gatherops_scatter_sum_many_v1", found["gatherops_scatter_sum_v1"])
     return found
 
 

@@ -1,5 +1,5 @@
 // The blocks of ScatterSum's range kernel cover the result, and each has threads for its targets and columns.
-#include "ops/gather/cuda/range_plan.h"
+#include "ops/gather/plan.h"
 
 #include <cassert>
 

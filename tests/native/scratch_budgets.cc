@@ -2,7 +2,7 @@
 // problem.
 #include <cassert>
 
-#include "ops/backtrace/cuda/scratch.h"
+#include "ops/backtrace/plan.h"
 #include "ops/gather/problem.h"
 #include "ops/repeat/problem.h"
 

@@ -42,8 +42,9 @@ def test_sizes(kernels, stacked, shape):
     check_multiplex(kernels, shape, stacked=stacked, dtype=jnp.bfloat16)
 
 
-def test_more_inputs_than_a_launch_holds(kernels):
-    check_multiplex(kernels, (4500, 30), dtype=np.int32, fill=1)
+@pytest.mark.parametrize("inputs", [256, 257, 1100])
+def test_more_inputs_than_a_launch_holds(kernels, inputs):
+    check_multiplex(kernels, (inputs, 600), dtype=np.int32, fill=1)
 
 
 @both_forms

@@ -1,6 +1,6 @@
 // Ids, parents and scores are [*batch, steps, sources, beams].
 #include "base/registry.h"
-#include "ops/backtrace/cuda/scratch.h"
+#include "ops/backtrace/plan.h"
 #include "ops/backtrace/problem.h"
 
 namespace gatherops {

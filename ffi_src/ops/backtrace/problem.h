@@ -43,7 +43,7 @@ struct GatherTree {
   Batched ids;
   uint64_t pad;       // in the low `id_bytes`; the rest is zero
   std::byte* out;     // [batch, steps, sources, paths]
-  Workspace scratch;  // batch * sources times what cuda/scratch.h counts
+  Workspace scratch;  // batch * sources times what plan.h counts
 };
 
 // Every live slot of a source's last step that has one ends a hypothesis, unless its path meets a slot that
@@ -60,7 +60,7 @@ struct BeamDecode {
   std::byte* out_scores;  // the same, padded with zero
   int32_t* lengths;       // [batch, sources, beams]
   int32_t* origins;       // for derivatives, else null: each score's step * beams + slot, padded with -1
-  Workspace scratch;      // batch * sources times what cuda/scratch.h counts
+  Workspace scratch;      // batch * sources times what plan.h counts
 };
 
 void run(const GatherTree&, const ThreadPool&);

@@ -14,13 +14,6 @@ Scatter scatter_problem(const Call& call, size_t num_scratch = 0) {
           updates.batched(batch, join({ids.dims_from(axis), slice})), out.expect(updates.type, out.shape)};
 }
 
-ScatterSum scatter_sum_problem(const Call& call, size_t num_scratch) {
-  const Scatter p = scatter_problem(call, num_scratch);
-  const FloatType type = call.results[0].float_type();
-  return {p.batch, p.picks,         type,           p.slice_bytes / bytes_of(type), p.updates,
-          p.out,   call.scratch(1), call.scratch(2)};
-}
-
 void gather(Call& call) {
   call.expect_counts(2, 1);
   const Buffer &x = call.operands[0], &ids = call.operands[1], &out = call.results[0];
@@ -34,18 +27,20 @@ void gather(Call& call) {
 
 void scatter(Call& call) { run(scatter_problem(call), call.backend); }
 
-void scatter_sum(Call& call) { run(scatter_sum_problem(call, 0), call.backend); }
-
-void scatter_sum_many(Call& call) {
-  const ScatterSum p = scatter_sum_problem(call, 2);
-  require(p.picks.count <= INT32_MAX && p.picks.limit <= INT32_MAX, "too many ids or rows");
-  run(p, call.backend);
+void scatter_sum(Call& call) {
+  const Scatter p = scatter_problem(call, 2);
+  const bool has_scratch = call.results.size() > 1;
+  require(!has_scratch || std::max(p.picks.count, p.picks.limit) <= INT32_MAX, "too many ids or rows");
+  const FloatType type = call.results[0].float_type();
+  run(ScatterSum{p.batch, p.picks, type, p.slice_bytes / bytes_of(type), p.updates, p.out, call.scratch(1),
+                 call.scratch(2)},
+      call.backend);
 }
 
 const Handler kGather("gatherops_gather_v1", gather);
 const Handler kScatter("gatherops_scatter_v1", scatter);
 const Handler kScatterSum("gatherops_scatter_sum_v1", scatter_sum);
-const Handler kScatterSumMany("gatherops_scatter_sum_many_v1", scatter_sum_many);
+const Handler kScatterSumMany("gatherops_scatter_sum_many_v1", scatter_sum);
 const ScratchFormula kGroupingScratch("grouping", IdGroups::scratch_size);
 
 }  // namespace

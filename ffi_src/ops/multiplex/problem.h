@@ -10,10 +10,6 @@
 
 namespace gatherops {
 
-// CUDA passes the arrays' addresses as kernel parameters, up to kManyArrays in one launch. A launch pays for
-// all that its kernel declares, so the usual kernels declare only kFewArrays.
-constexpr int kFewArrays = 64, kManyArrays = 2048;
-
 // out[b, r] = inputs[picks(b, r)][b, r], or the fill where that picks nothing.
 struct Multiplex {
   int64_t batch;

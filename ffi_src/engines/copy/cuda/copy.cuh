@@ -11,11 +11,9 @@
 #include "base/paths.h"
 #include "engines/copy/cuda/indexing.cuh"
 #include "engines/copy/cuda/movers.cuh"
+#include "engines/copy/plan.h"
 
 namespace gatherops {
-
-constexpr int kMinShiftedWords = 96;  // below this, the slices' borders cost more than small words do
-constexpr int64_t kMinInterleavedBytes = 8 << 20;  // from here on, a slice may leave L2 before its next use
 
 struct Copy {
   int64_t slices;  // in each part
@@ -26,32 +24,6 @@ struct Copy {
 
   bool should_interleave() const { return rereads && slice_bytes >= kMinInterleavedBytes; }
 };
-
-// Where a copy goes: one array, or several of the same size, called parts.
-template <int kCapacity = 1>
-struct Results {
-  int parts;
-  std::byte* arrays[kCapacity];
-
-  uintptr_t address_bits() const {
-    uintptr_t bits = 0;
-    for (int part = 0; part < parts; ++part) bits |= address_of(arrays[part]);
-    return bits;
-  }
-};
-
-inline Results<> into(std::byte* out) { return {1, {out}}; }
-
-struct BlockPlace {
-  uint32_t tile, part;
-};
-
-// Blocks take the parts in turn, so that parts which read the same bytes do so together.
-template <int kCapacity>
-__device__ BlockPlace place_block(Divisor<uint32_t> parts) {
-  if (kCapacity == 1) return {blockIdx.x, 0};
-  return {parts.quotient(blockIdx.x), parts.remainder(blockIdx.x)};
-}
 
 inline int choose_mover(const Copy& copy, uintptr_t out_bits) {
   const int word = common_word_bytes(copy.slice_bytes | copy.source_bits | out_bits);

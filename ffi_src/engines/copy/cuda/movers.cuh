@@ -51,21 +51,16 @@ __device__ Origin origin_near(const Borders& tile, OriginOf origin_of, int at) {
   return origin_of(tile.slice_of(min(at, tile.bytes - 1)));
 }
 
-// For slices and addresses that are all multiples of the word. kWhole promises that the tile does not end
-// within the round, which spares the checks.
-template <class Word, int kInFlight, bool kWhole, class OriginOf>
+// For slices and addresses that are all multiples of the word.
+template <class Word, int kInFlight, class OriginOf>
 __device__ void move_words(const Borders& tile, int start, OriginOf origin_of, const MoveOptions& options,
                            std::byte* out) {
   constexpr int kStep = step_bytes(sizeof(Word));
-  const int first = start + threadIdx.x * sizeof(Word),
-            left = kWhole ? kInFlight * kStep : tile.bytes - first;
+  const int first = start + threadIdx.x * sizeof(Word), left = tile.bytes - first;
   Origin origins[kInFlight];
   Word held[kInFlight];
 #pragma unroll
-  for (int k = 0; k < kInFlight; ++k) {
-    const int at = first + k * kStep;
-    origins[k] = kWhole ? origin_of(tile.slice_of(at)) : origin_near(tile, origin_of, at);
-  }
+  for (int k = 0; k < kInFlight; ++k) origins[k] = origin_near(tile, origin_of, first + k * kStep);
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
     held[k] = fill_word<Word>(options.fill, threadIdx.x * sizeof(Word));
@@ -164,13 +159,13 @@ __device__ void move_borders(const Borders& tile, OriginOf origin_of, const Fill
 }
 
 // Moves kInFlight steps from byte `start` on. A thread starts all its loads before its first store.
-template <int kMover, int kInFlight, bool kWhole = false, class OriginOf>
+template <int kMover, int kInFlight, class OriginOf>
 __device__ void move_round(const Borders& tile, int start, OriginOf origin_of, const MoveOptions& options,
                            std::byte* out) {
   if constexpr (kMover == kShiftedMover) {
     move_shifted<kInFlight>(tile, start, origin_of, options.fill, out);
   } else {
-    move_words<WordOf<kMover>, kInFlight, kWhole>(tile, start, origin_of, options, out);
+    move_words<WordOf<kMover>, kInFlight>(tile, start, origin_of, options, out);
   }
 }
 

@@ -14,10 +14,21 @@ namespace gatherops {
 constexpr int kTableBlocks = 5;  // on a multiprocessor; more would lack the registers for the loads in flight
 constexpr int kTableVectorsInFlight = 4;
 constexpr int kTableWordsInFlight = 8;
-constexpr int kTableTileBytes = 16 << 10;
-constexpr int kNarrowTableTileBytes = 32 << 10;  // hides the longer time that many slices take to locate
-constexpr int kMaxNarrowTableSlice = 512;
-constexpr int kMaxTableSlices = 2048;
+
+// Where a copy goes: one array, or several of the same size, called parts.
+template <int kCapacity = 1>
+struct Results {
+  int parts;
+  std::byte* arrays[kCapacity];
+
+  uintptr_t address_bits() const {
+    uintptr_t bits = 0;
+    for (int part = 0; part < parts; ++part) bits |= address_of(arrays[part]);
+    return bits;
+  }
+};
+
+inline Results<> into(std::byte* out) { return {1, {out}}; }
 
 // For each slice: where the tile's first byte would be if the slice reached back to it, or null for fill.
 struct OriginTable {
@@ -48,16 +59,9 @@ __device__ void move_tile(const Tile& tile, const OriginTable& table, const Fill
   constexpr int kInFlight =
       kMover == kVectorBytes || kMover == kShiftedMover ? kTableVectorsInFlight : kTableWordsInFlight;
   constexpr int kRoundBytes = kInFlight * step_bytes(kMover);
-  int start = 0;
-  if constexpr (kMover == 1 || kMover == 2) {
 #pragma unroll 1
-    for (; start + kRoundBytes <= tile.bytes; start += kRoundBytes)
-      move_round<kMover, kInFlight, true>(tile, start, table, {fill}, out);
-  }
-#pragma unroll 1
-  for (; start < tile.bytes; start += kRoundBytes) {
+  for (int start = 0; start < tile.bytes; start += kRoundBytes)
     move_round<kMover, kInFlight>(tile, start, table, {fill}, out);
-  }
   if constexpr (kMover == kShiftedMover) move_borders(tile, table, fill, out);
 }
 
@@ -66,8 +70,9 @@ __global__ void __launch_bounds__(kCopyThreads, resident_blocks(kCopyThreads, kT
     copy_tabled(const __grid_constant__ TablePlan plan, const __grid_constant__ Source source,
                 const __grid_constant__ Results<kCapacity> results) {
   extern __shared__ const std::byte* table_memory[];
-  const BlockPlace place = place_block<kCapacity>(plan.parts);
-  const Tile tile = plan.tiling[place.tile];
+  // Blocks take the parts in turn, so that parts which read the same bytes do so together.
+  const uint32_t part = kCapacity == 1 ? 0 : plan.parts.remainder(blockIdx.x);
+  const Tile tile = plan.tiling[kCapacity == 1 ? blockIdx.x : plan.parts.quotient(blockIdx.x)];
   if (tile.bytes <= 0) return;
 
   const OriginTable table{table_memory, tile.skipped, plan.slice_bytes};
@@ -76,10 +81,10 @@ __global__ void __launch_bounds__(kCopyThreads, resident_blocks(kCopyThreads, kT
   } else {
 #pragma unroll 1
     for (int i = threadIdx.x; i < tile.slices; i += kCopyThreads) {
-      table.set(i, source.locate(tile.first_slice + i, place.part));
+      table.set(i, source.locate(tile.first_slice + i, part));
     }
   }
-  std::byte* out = results.arrays[place.part] + tile.begin;
+  std::byte* out = results.arrays[part] + tile.begin;
   __syncthreads();
 
   if (plan.mover == kVectorBytes) return move_tile<kVectorBytes>(tile, table, plan.fill, out);
@@ -95,12 +100,10 @@ void copy_through_table(const Copy& copy, const Source& source, const Results<kC
                         Stream stream) {
   note_path("copy.table");
   const int mover = choose_mover(copy, results.address_bits());
-  const int most = copy.slice_bytes > kMaxNarrowTableSlice
-                       ? kTableTileBytes
-                       : std::min<int>(kNarrowTableTileBytes, kMaxTableSlices * copy.slice_bytes);
   const int64_t written = results.parts * copy.slices * copy.slice_bytes;
   const bool interleave = take_path("copy.interleaved", copy.should_interleave());
-  const int tile_bytes = tile_size_for(written, step_bytes(mover), most, kTableBlocks);
+  const int tile_bytes =
+      tile_size_for(written, step_bytes(mover), table_tile_bytes(copy.slice_bytes), kTableBlocks);
   const Tiling tiling(copy.slices, copy.slice_bytes, tile_bytes, interleave);
   const TablePlan plan{
       tiling, Divisor<uint32_t>(results.parts), mover, tiling.max_slices(), copy.slice_bytes, copy.fill};
@@ -112,8 +115,7 @@ void copy_through_table(const Copy& copy, const Source& source, const Results<kC
 // Runs the first kernel that suits a Source with a CompactIndex. Returns false only if tests turn all off.
 template <class Source>
 bool try_compact_copy(const Copy& copy, const Source& source, std::byte* out, Stream stream) {
-  if (try_staged_copy(copy, source, out, stream) || try_direct_copy(copy, source, into(out), stream))
-    return true;
+  if (try_staged_copy(copy, source, out, stream) || try_direct_copy(copy, source, out, stream)) return true;
   if (!take_path("copy.compact_table")) return false;
   copy_through_table(copy, source, into(out), stream);
   return true;

@@ -7,20 +7,15 @@
 #include <bit>
 
 #include "base/paths.h"
+#include "engines/scan/plan.h"
 
 namespace gatherops {
 namespace {
 
+using namespace scanning;
+
 constexpr int kThreads = 512;
 constexpr int kTileCounts = kThreads * kCountsPerThread;
-// A row is short up to kWarp counts, and up to kMaxShortRow if there are kRowsPerCount rows for each count.
-constexpr int kMaxShortRow = 1024, kRowsPerCount = 4;
-constexpr int kWantedBlocks = 512;
-
-struct Chunks {
-  int64_t length;
-  int per_row;
-};
 
 template <class Word>
 __global__ void __launch_bounds__(kThreads) scan_short_rows(Counts counts, int log_lanes, Word* offsets) {
@@ -86,17 +81,14 @@ __global__ void __launch_bounds__(kThreads)
 template <class Word>
 const void* scan(const Counts& counts, Stream stream) {
   const int64_t segments = std::max<int64_t>(counts.segments, 1);
-  const int64_t wanted = clamp(kWantedBlocks / counts.rows, 1, Counts::kMaxChunks);
-  const int64_t length = round_up(ceil_div(segments, wanted), Counts::kMinChunk);
-  Chunks chunks{length, int(ceil_div(segments, length))};
+  Chunks chunks = chunks_for(counts.rows, segments);
   Workspace scratch = counts.scratch;
   const bool fits = scratch.fits([&](Workspace& w) { counts.carve(w, chunks.per_row); });
   if (!take_path("scan.reduce_then_scan", chunks.per_row > 1 && fits)) chunks = {segments, 1};
   const auto arrays = counts.carve(scratch, chunks.per_row);
   Word *offsets = static_cast<Word*>(arrays.first), *chunk_sums = static_cast<Word*>(arrays.second);
 
-  // A warp takes a round trip for every kWarp counts, which pays only if blocks would queue for longer.
-  if (take_path("scan.warps", segments <= clamp(counts.rows / kRowsPerCount, kWarp, kMaxShortRow))) {
+  if (take_path("scan.warps", warps_pay(counts.rows, segments))) {
     const int log_lanes = std::bit_width(uint64_t(std::min<int64_t>(segments, kWarp) - 1));
     launch(scan_short_rows<Word>, {ceil_div(counts.rows << log_lanes, kThreads), kThreads}, stream, counts,
            log_lanes, offsets);

@@ -14,25 +14,6 @@
 
 namespace gatherops::sum {
 
-// A halo is this fraction of a tile, and has at most this many slices.
-constexpr int64_t kHaloFraction = 16, kMaxHalo = 64;
-
-// Up to this many counts and this size, every block scans and searches for itself, which saves two launches.
-constexpr int64_t kMaxScannedInBlock = 1024, kMaxScannedInBlockBytes = 64 << 20;
-
-// A block holds a window of the offsets in shared memory, with one offset for every few slices of its tile.
-constexpr int64_t kMinWindow = 256, kMaxWindow = 2048, kSlicesPerOffset = 4;
-
-// A range of the result is as large as a few tiles. A smaller problem would sooner wait for it, unless its
-// segments outnumber its slices, so that most tiles would overflow.
-constexpr int64_t kBytesPerRangeTile = 128 << 20, kBytesPerSparseRangeTile = 32 << 20, kMaxRangeTiles = 4;
-
-// If all blocks run at once, the slowest sets the time. So ranges are small, and mostly fit one window.
-constexpr int64_t kMaxOneWaveRange = 2048;
-
-// Up to this size, a second launch costs more than narrow strips do.
-constexpr int64_t kMaxOneLaunchBytes = 4 << 20;
-
 // A tile also loads a halo, the last slices of the tile before it, and takes over a segment that begins
 // there. So short segments need no fix-up.
 struct Tiles {

@@ -6,12 +6,12 @@
 #include "base/paths.h"
 #include "engines/scan/cuda/offsets.cuh"
 #include "engines/sum/cuda/sums.cuh"
+#include "engines/sum/plan.h"
 
 namespace gatherops {
 namespace sum {
 namespace {
 
-constexpr int64_t kMinTinyEntries = 2048, kMaxTinyEntryBytes = 4096;
 constexpr int kInFlight = 8;
 constexpr int64_t kChunkSlices = 4096;  // are summed apart, so that a long sum stays accurate
 

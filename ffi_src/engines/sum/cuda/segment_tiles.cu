@@ -52,12 +52,9 @@ __device__ void write_segments(const BlockSegments& own, const Tile<Columns>& ti
       has_chunks = __syncthreads_or(any_long);
       if (has_chunks) tile.sum_chunks();
     }
-    tile.write_slices(
-        out, out_slice + done, has_head, n,
-        [&](int i, const auto& column) {
-          return tile.sum(bounds[i] - own.origin, bounds[i + 1] - own.origin, column);
-        },
-        [&](int i) { return !is_long(bounds[i + 1] - bounds[i]); });
+    tile.write_slices(out, out_slice + done, has_head, n, [&](int i, const auto& column) {
+      return tile.sum(bounds[i] - own.origin, bounds[i + 1] - own.origin, column);
+    });
     if (has_head || has_tail) {
       // These go to the last teams, which have had the fewest segments.
       auto* partials = static_cast<Accumulator<Float>*>(plan.carries.partials);

@@ -5,24 +5,15 @@
 #pragma once
 
 #include "engines/sum/cuda/sums.cuh"
+#include "engines/sum/plan.h"
 
 namespace gatherops::sum {
-
-// Large problems use the largest tiles. Small ones use smaller tiles, to have about kWantedTiles of them.
-constexpr int64_t kMinTileBytes = 4 << 10, kMaxTileBytes = 32 << 10, kWantedTiles = 512;
 
 // As many of the largest tiles as fit in shared memory must also fit in registers.
 constexpr int kTilesPerProcessor = 5;
 
 // Copies are fastest where a line of device memory lands in one row of banks.
 constexpr int kTileAlignment = 128;
-
-// Strips are multiples of a sector, and wide ones of two cache lines.
-constexpr int64_t kWideStripBytes = 256;
-
-inline int64_t tile_bytes_for(int64_t problem_bytes) {
-  return clamp(problem_bytes / kWantedTiles, kMinTileBytes, kMaxTileBytes);
-}
 
 // How the slices of an array are divided into strips, and laid out in shared memory.
 class Strips {
@@ -41,10 +32,9 @@ class Strips {
     } else {
       const int64_t most = std::max(wanted_bytes / unit * unit, unit);
       bytes = round_up(ceil_div(slice_bytes, ceil_div(slice_bytes, most)), unit);
-      margin = is_spread(type, vectors, bytes / bytes_of(type)) ? kSectorBytes : 0;
-      pitch = vectors ? bytes : margin + bytes + kVectorBytes + slice_bytes % kVectorBytes;
-      count = Divisor<uint32_t>(ceil_div(slice_bytes + std::max(margin - bytes_of(type), 0), bytes));
-      loaders_ = Teams((margin + bytes) / kVectorBytes + !vectors);
+      pitch = vectors ? bytes : bytes + kVectorBytes + slice_bytes % kVectorBytes;
+      count = Divisor<uint32_t>(ceil_div(slice_bytes, bytes));
+      loaders_ = Teams(bytes / kVectorBytes + !vectors);
     }
     columns = bytes / bytes_of(type);
   }
@@ -97,9 +87,8 @@ class Strips {
   __device__ std::byte* load_listed(std::byte* shared, int64_t first_slice, const int32_t* listed, int slices,
                                     int64_t offset, int strip_bytes) const {
     constexpr int kInFlight = 4;
-    const int before_slice = offset < 0 ? -offset : 0;
-    const unsigned words = (strip_bytes - before_slice) / sizeof(Word), total = slices * words;
-    const std::byte* source = begin_ + first_slice * slice_bytes + offset + before_slice;
+    const unsigned words = strip_bytes / sizeof(Word), total = slices * words;
+    const std::byte* source = begin_ + first_slice * slice_bytes + offset;
 #pragma unroll 1
     for (unsigned first = threadIdx.x; first < total; first += kInFlight * kThreads) {
       const Word* from[kInFlight];
@@ -108,7 +97,7 @@ class Strips {
       for (int j = 0; j < kInFlight; ++j) {
         const unsigned i = min(first + j * kThreads, total - 1), slice = i / words, word = i % words;
         from[j] = reinterpret_cast<const Word*>(source + __ldg(listed + slice) * slice_bytes) + word;
-        to[j] = reinterpret_cast<Word*>(shared + before_slice + slice * pitch) + word;
+        to[j] = reinterpret_cast<Word*>(shared + slice * pitch) + word;
       }
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
@@ -128,10 +117,6 @@ class Strips {
   int bytes, columns;  // of every strip but the last
   int pitch;           // equal to slice_bytes modulo a vector, so that both sides of a copy are aligned
   Divisor<uint32_t> count;
-
-  // Two blocks that each write part of a sector slow each other down. So a strip of misaligned slices also
-  // loads this many bytes before it, and in each slice of the result moves left to the start of a sector.
-  int margin = 0;
 
  private:
   __device__ static const std::byte* align_down(const std::byte* address) {

@@ -31,7 +31,7 @@ class LaneColumns {
  public:
   using Float = FloatT;
   static constexpr int kCount = kCountT;
-  static constexpr bool kPacked = kCount > 1 && kSpacing == 1, kSpread = kSpacing > 1;
+  static constexpr bool kPacked = kCount > 1 && kSpacing == 1;
 
   // kSpacing neighbouring lanes cover this many columns.
   static constexpr int kCovered = kCount * kSpacing;
@@ -45,11 +45,9 @@ class LaneColumns {
     return columns / kCovered * kSpacing + (columns % kCovered < kSpacing ? columns % kCovered : kSpacing);
   }
 
-  // Only the columns [begin, end) are in the slice. Unless kSpread, a lane has all of its columns or none.
-  __device__ LaneColumns(unsigned lane, int end, int begin = 0)
-      : first(lane / kSpacing * kCovered + lane % kSpacing),
-        left_(end - first),
-        has_first_(first >= begin && first < end) {}
+  // The slice has `columns` columns. A lane that has none of them may not `load` or `store`.
+  __device__ LaneColumns(unsigned lane, int columns)
+      : first(lane / kSpacing * kCovered + lane % kSpacing), left_(columns - first) {}
 
   __device__ bool is_empty() const { return left_ <= 0; }
 
@@ -79,7 +77,7 @@ class LaneColumns {
   const int first;
 
  private:
-  __device__ bool has(int j) const { return j > 0 ? j * kSpacing < left_ : !kSpread || has_first_; }
+  __device__ bool has(int j) const { return j == 0 || j * kSpacing < left_; }
 
   template <class T, class Wanted>
   __device__ static auto load_where(const T* from, Wanted wanted) {
@@ -94,7 +92,6 @@ class LaneColumns {
   }
 
   int left_;
-  bool has_first_;
 };
 
 template <class Float>
@@ -229,17 +226,13 @@ void with_float(FloatType type, F f) {
   f(std::type_identity<double>{});
 }
 
-inline bool is_spread(FloatType type, bool vectors, int64_t columns) {
-  return !vectors && type != FloatType::kF64 && columns * bytes_of(type) >= kMinSpreadBytes;
-}
-
 // Calls `f` with the LaneColumns that suits strips of `columns`.
 template <class F>
 void with_columns(FloatType type, bool vectors, int64_t columns, F f) {
   with_float(type, [&]<class Float>(std::type_identity<Float>) {
     if (vectors) return f(std::type_identity<VectorColumns<Float>>{});
     if constexpr (sizeof(Float) < 8) {
-      if (is_spread(type, vectors, columns)) return f(std::type_identity<SpreadColumns<Float>>{});
+      if (columns * sizeof(Float) >= kMinSpreadBytes) return f(std::type_identity<SpreadColumns<Float>>{});
     }
     f(std::type_identity<OneColumn<Float>>{});
   });

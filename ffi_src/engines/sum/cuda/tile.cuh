@@ -45,20 +45,18 @@ class Tile {
       : strips_(strips),
         teams_(teams),
         first_column_(int64_t{strip} * strips.columns),
-        margin_(Columns::kSpread ? strips.margin / sizeof(Float) : 0),
         reach_(min(int64_t{strips.columns}, strips.width - first_column_)),
-        lanes_(Columns::lanes(Columns::kSpread ? min(strips.columns, reach_ + margin_) : reach_)) {}
+        lanes_(Columns::lanes(reach_)) {}
 
   // Starts to load the slices from `first_slice` on, or those that are `listed` relative to it. The whole
   // block calls it, and then wait_for_async_copies.
   __device__ void load(std::byte* shared, int64_t first_slice, int slices, const int32_t* listed = nullptr) {
     using Word = std::conditional_t<Columns::kPacked, Vector, Float>;
     constexpr int kBytes = sizeof(Float);
-    const int64_t offset = (first_column_ - margin_) * kBytes;
-    const int bytes = (margin_ + reach_) * kBytes;
+    const int64_t offset = first_column_ * kBytes;
+    const int bytes = reach_ * kBytes;
     slices_ = listed ? strips_.template load_listed<Word>(shared, first_slice, listed, slices, offset, bytes)
                      : strips_.load(shared, first_slice, slices, offset, bytes);
-    slices_ += margin_ * kBytes;
     chunks_ = reinterpret_cast<Chunk*>(shared + strips_.tile_bytes(slices));
     num_chunks_ = unsigned(slices) / kChunk;
   }
@@ -84,26 +82,15 @@ class Tile {
     return array + (slice * strips_.width + first_column_) + column.own.first;
   }
 
-  // Stores sum_for(i, column) in slice `first_slice` + i of `out`, for every i in [begin, end). The strip
-  // moves into its margin if may_move(i), which must be the same for all strips and false for a long sum.
-  template <class SumFor, class MayMove>
-  __device__ void write_slices(Float* out, int64_t first_slice, int begin, int end, SumFor sum_for,
-                               MayMove may_move) const {
+  // Stores sum_for(i, column) in slice `first_slice` + i of `out`, for every i in [begin, end).
+  template <class SumFor>
+  __device__ void write_slices(Float* out, int64_t first_slice, int begin, int end, SumFor sum_for) const {
     for_each_column([&](int team, const Column& column) {
       Float* to = place_in(out, first_slice + begin + team, column);
       const int64_t step = teams_.count * strips_.width;
 #pragma unroll 1
-      for (int i = begin + team; i < end; i += teams_.count, to += step) {
-        if constexpr (Columns::kSpread) {
-          const uintptr_t strip_begin = address_of(to - column.own.first) / sizeof(Float);
-          const int move = margin_ > 0 && may_move(i) ? strip_begin & (margin_ - 1) : 0;
-          const Columns own(column.lane, min(strips_.columns, reach_ + move), first_column_ == 0 ? move : 0);
-          const Column moved{column.lane, own, column.slices - move * sizeof(Float), column.chunks};
-          sum_for(i, moved).store(to - move, own);
-        } else {
-          sum_for(i, column).store(to, column.own);
-        }
-      }
+      for (int i = begin + team; i < end; i += teams_.count, to += step)
+        sum_for(i, column).store(to, column.own);
     });
   }
 
@@ -171,8 +158,7 @@ class Tile {
   const Strips& strips_;
   Teams teams_;
   int64_t first_column_;
-  int margin_;  // in columns
-  int reach_;   // the columns of the strip that are in the slice; a last strip may have only its margin there
+  int reach_;  // the columns of the strip that are in the slice
   int lanes_;
   const std::byte* slices_ = nullptr;
   Chunk* chunks_ = nullptr;  // [chunks of slices and then chunks of those, lanes]

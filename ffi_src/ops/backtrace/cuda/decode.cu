@@ -1,20 +1,17 @@
-// beam_search_decode in one launch, where a source's parents fit a block and costs.h favours it. The block
+// beam_search_decode in one launch, where a source's parents fit a block and plan.h favours it. The block
 // reads the parents once and does pointer jumping (on_chip.cuh). It walks the paths to count their tokens,
 // ranks them by enumeration sort, and walks them again to write, so it reads ids twice and scores once.
 #include "base/paths.h"
 #include "engines/scan/cuda/block_scan.cuh"
-#include "ops/backtrace/cuda/costs.h"
 #include "ops/backtrace/cuda/on_chip.cuh"
 #include "ops/backtrace/cuda/tokens.cuh"
+#include "ops/backtrace/plan.h"
 
 namespace gatherops {
 namespace beam {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-
-// In the units of costs.h: ranking one pair of paths on chip, and sorting and scanning off chip.
-constexpr double kPairCost = 0.06, kSortAndScanCost = 12000;
 
 struct Rankings {
   uint64_t keys[kMaxOnChipBeams];

@@ -2,9 +2,9 @@
 // sorts its slots by score, traces the paths in that order (gather_tree.cu), counts the tokens that each
 // chunk keeps, scans the counts, and writes. Parents are read up to three times, ids twice, and scores once.
 #include "engines/scan/cuda/offsets.cuh"
-#include "ops/backtrace/cuda/costs.h"
 #include "ops/backtrace/cuda/off_chip.cuh"
 #include "ops/backtrace/cuda/tokens.cuh"
+#include "ops/backtrace/plan.h"
 
 namespace gatherops::beam {
 namespace {

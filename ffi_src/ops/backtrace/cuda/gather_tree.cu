@@ -1,14 +1,13 @@
 // gather_tree by composing parent maps (walk.cuh). Ids are read only along the paths, and the result is
-// written once. The way that costs.h rates cheapest is taken:
-//   few_steps    A thread follows one short path in global memory.
+// written once. The way that plan.h rates cheapest is taken:
 //   on_chip      A block reads its sources' parents once, into shared memory, and does pointer jumping.
 //   chunks       Reduce-then-scan, which reads the parents twice. Each chunk becomes one step of a smaller
 //                gather_tree, whose result says where the paths enter the chunks.
 //   whole_paths  A thread follows one path of any length. It needs no scratch.
 #include "base/paths.h"
-#include "ops/backtrace/cuda/costs.h"
 #include "ops/backtrace/cuda/off_chip.cuh"
 #include "ops/backtrace/cuda/on_chip.cuh"
+#include "ops/backtrace/plan.h"
 
 namespace gatherops {
 namespace beam {
@@ -18,31 +17,6 @@ constexpr int kMaxThreads = 1024;
 
 // A block takes neighbouring sources until it has this many columns, which makes its loads whole cache lines.
 constexpr int kFullWidth = 32;
-
-// Up to this many steps, setting up a general walk takes longer than walking.
-constexpr int kMaxFewSteps = 8;
-
-// For int32 parents, no vmap, and neither lengths nor slots. A thread for each of a step's `columns` slots.
-template <class Id>
-__global__ void __launch_bounds__(kWalkThreads)
-    walk_few_steps(const Id* __restrict__ ids, const int32_t* __restrict__ parents, Id* out, Id pad,
-                   int steps, int columns, Divisor<uint32_t> beams) {
-  const int column = WalkGrid::index(), slot_zero = beams.quotient(column) * beams.value();
-  if (column >= columns) return;
-#pragma unroll 1
-  for (int step = 0; step < steps - 1; ++step) {
-    prefetch_l2(ids + step * columns + column);
-    if (step > 0) prefetch_l2(parents + step * columns + column);
-  }
-  unsigned slot = column - slot_zero;
-#pragma unroll 1
-  for (int at = (steps - 1) * columns; at >= 0; at -= columns) {
-    const bool is_live = slot < beams.value();
-    const Id id = is_live ? ids[at + slot_zero + slot] : pad;
-    if (is_live && at > 0) slot = parents[at + slot_zero + slot];
-    out[at + column] = id;
-  }
-}
 
 __global__ void __launch_bounds__(kMaxThreads)
     gather_tree_on_chip(const __grid_constant__ GatherTree p, BlockShape shape, int group,
@@ -96,22 +70,6 @@ __global__ void __launch_bounds__(kWalkThreads, kWalkBlocks)
   const StepView ids(p.ids.data, p.ids.map, p.id_bytes, p.trellis, entry, top, source);
   const auto walk = trace.walk(p.trellis, {entry, source, chunk, path}, path_end(p, entry, source, path));
   write_path(p, walk, ids, entry, top, source, path);
-}
-
-bool run_few_steps(const GatherTree& p, Stream stream) {
-  const Trellis& trellis = p.trellis;
-  const int64_t columns = trellis.sources * trellis.beams;
-  const bool is_plain =
-      trellis.batch == 1 && trellis.parents.is_int32() && !p.lengths.values.data && !p.slots.values.data;
-  if (!take_path("gather_tree.few_steps",
-                 is_plain && trellis.steps <= kMaxFewSteps && columns <= INT32_MAX / kMaxFewSteps))
-    return false;
-  with_word(p.id_bytes, [&]<class Id>(Id) {
-    launch(walk_few_steps<Id>, WalkGrid::cover(columns), stream, reinterpret_cast<const Id*>(p.ids.data),
-           static_cast<const int32_t*>(trellis.parents.data), reinterpret_cast<Id*>(p.out), Id(p.pad),
-           int(trellis.steps), int(columns), Divisor<uint32_t>(trellis.beams));
-  });
-  return true;
 }
 
 bool run_on_chip(const GatherTree& p, Stream stream) {
@@ -170,7 +128,7 @@ Trace trace_paths(const GatherTree& p, double work, Stream stream) {
 }  // namespace beam
 
 void run(const GatherTree& p, Stream stream) {
-  if (beam::run_few_steps(p, stream) || beam::run_on_chip(p, stream)) return;
+  if (beam::run_on_chip(p, stream)) return;
   const beam::Trace trace = beam::trace_paths(p, beam::kGatherWork, stream);
   launch(beam::write_paths, beam::WalkGrid::cover(trace.grid.size), stream, p, trace);
 }

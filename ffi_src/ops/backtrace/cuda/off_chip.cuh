@@ -87,7 +87,7 @@ struct Trace {
 };
 
 // Decides whether to divide the steps into chunks, and finds the entrances if so. It ignores the ids, the pad
-// and the result. `work` is as in costs.h.
+// and the result. `work` is as in plan.h.
 Trace trace_paths(const GatherTree& p, double work, Stream stream);
 
 }  // namespace gatherops::beam

@@ -47,10 +47,9 @@ void dispatch(const Dispatch& p, Stream stream) {
 }  // namespace
 
 void run(const Dispatch& p, Stream stream) {
-  const int word = widest_word(p);
-  if (take_path("dispatch.vectors", word == kVectorBytes)) return dispatch<Share<Vector, 2>, 4>(p, stream);
-  note_path("dispatch.words");
-  with_word(word, [&]<class Word>(Word) { dispatch<Share<Word, sizeof(Word) < 8 ? 8 : 4>, 4>(p, stream); });
+  // Whole vectors would be no faster than words of 8 bytes.
+  with_word(std::min(widest_word(p), 8),
+            [&]<class Word>(Word) { dispatch<Share<Word, sizeof(Word) < 8 ? 8 : 4>, 4>(p, stream); });
 }
 
 }  // namespace gatherops

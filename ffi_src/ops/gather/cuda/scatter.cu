@@ -9,16 +9,10 @@
 namespace gatherops {
 namespace {
 
-constexpr int kMinEngineWords = 128;
+using namespace gathering;
+
 constexpr int kMinThreads = 256, kMaxThreads = 1024;
 constexpr int kInFlight = 4;
-
-// A tile has up to kTileBytes if an entry has few updates, and otherwise all the shared memory that it needs.
-constexpr int kTileBytes = 32 << 10, kFewUpdateWords = 4096;
-
-// With more updates, an entry may have at most this many tiles, and there must be enough entries to fill a
-// GPU.
-constexpr int kMaxRereads = 3, kMinLargeEntries = 28;
 
 template <class Index>
 PickedArray<Index> updates_of(const Scatter& p) {
@@ -153,7 +147,7 @@ void run(const Scatter& p, Stream stream) {
   if (take_path("scatter.engine", p.picks.count == 1 && p.slice_bytes >= kMinEngineWords * word_bytes)) {
     const Copy copy{p.batch * p.picks.limit, p.slice_bytes, source_bits};
     const bool done =
-        is_compact(p) && try_direct_copy(copy, SingleUpdateSource<CompactIndex>(p), into(p.out), stream);
+        is_compact(p) && try_direct_copy(copy, SingleUpdateSource<CompactIndex>(p), p.out, stream);
     if (done) return;
     return copy_through_table(copy, SingleUpdateSource<GeneralIndex>(p), into(p.out), stream);
   }

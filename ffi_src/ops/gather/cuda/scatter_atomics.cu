@@ -1,9 +1,10 @@
-// Scatter-add by integer atomics in shared memory, whose order cannot change the sums (fixed_point.h). A
-// block holds all updates of an entry in registers, and has a word for each float in a range of the result.
-// It writes that range as zeros, and then the sums over them. Every range reads all of its entry's ids and
-// updates.
+// ScatterSum for narrow slices, by integer atomics in shared memory. Integers give the same sum in any order,
+// and fixed_point.h turns the floats into integers.
 //
-// It is chosen for narrow slices with more ids than lists are quick for.
+// A block takes a range of one entry's result, and has a word of shared memory for each float in it. Its
+// threads hold all of the entry's updates in registers. In three rounds of atomics they find the largest
+// magnitude at each word, the sum of the high digits, and that of the low digits. The block writes its range
+// as zeros, and then stores the sums over them.
 #include "base/cuda/map_entry.cuh"
 #include "base/paths.h"
 #include "engines/sum/cuda/sums.cuh"
@@ -15,9 +16,8 @@ namespace gatherops::sum {
 namespace {
 
 constexpr int kMaxThreads = 1024, kItems = FixedPoint::kMaxTerms / kMaxThreads;
-constexpr int kMaxWidth = 4, kMinIds = 257;
-constexpr int kMaxWords = 15 << 10,
-              kMinWords = 1024;  // of a range; the most fit the shared memory of any GPU
+// The words of a range. The longest range fits the shared memory of every GPU.
+constexpr int kMinWords = 1024, kMaxWords = 15 << 10;
 constexpr uint32_t kOutside = UINT32_MAX;
 
 struct Ranges {
@@ -26,7 +26,8 @@ struct Ranges {
   uint32_t words;
 };
 
-// The lanes that share the first lane's word combine their values first, so equal ids do not serialise.
+// Applies an atomic to table[word]. The lanes that have the same word as lane 0 reduce their values first, so
+// that a run of equal ids takes one atomic.
 template <class Reduce, class Atomic>
 __device__ __forceinline__ void combine(uint32_t* table, uint32_t word, uint32_t value, Reduce reduce,
                                         Atomic atomic) {
@@ -75,7 +76,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     words[i] = term_of(i) < terms && word < size ? word : kOutside;
   });
 
-  // A word holds the largest magnitude, and then has the two sums of digits added to it, modulo 2^32.
+  // The table is not cleared between the rounds. So a sum of digits is the difference, modulo 2^32, between a
+  // word before and after its round.
   uint32_t largest[kCount], with_high[kCount], with_low[kCount];
   const auto step = [&](auto value_of, auto reduce, auto atomic, uint32_t* results) {
     __syncthreads();
@@ -104,8 +106,8 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 bool try_scatter_by_atomics(const ScatterSum& p, Stream stream) {
   const int64_t terms = p.picks.count * p.width, floats = p.picks.limit * p.width;
-  const bool suits = p.type != FloatType::kF64 && p.width <= kMaxWidth && p.picks.count >= kMinIds &&
-                     terms <= FixedPoint::kMaxTerms;
+  const bool suits =
+      p.type != FloatType::kF64 && atomics_pay(p.picks.count, p.width) && terms <= FixedPoint::kMaxTerms;
   if (!take_path("scatter_sum.atomics", suits)) return false;
   const int64_t wanted = std::min<int64_t>(multiprocessors() / p.batch, floats / kMinWords);
   const int64_t words = round_up(ceil_div(floats, std::max(wanted, ceil_div(floats, kMaxWords))), kWarp);

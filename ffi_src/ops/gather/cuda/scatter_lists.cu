@@ -1,6 +1,8 @@
-// Scatter-add turned into a gather by linked lists, for few ids and for any problem without scratch. A block
-// loads the updates of its entries, links those with the same target in order, and sums each list. The result
-// is written once. The updates are read once for each range of targets, in rounds if they exceed a tile.
+// ScatterSum by linked lists, for few ids and for any problem that has no scratch.
+//
+// A block takes a range of targets. It loads the updates of its entry into shared memory, links those with
+// the same target in the order of their ids, and sums each list. If the updates exceed a tile, it does so in
+// rounds and carries the sums along. It writes its range once, but reads all updates of its entry.
 #include "base/cuda/map_entry.cuh"
 #include "base/paths.h"
 #include "engines/sum/cuda/tile.cuh"
@@ -16,15 +18,11 @@ constexpr int64_t kMaxUpdates = 1024, kMaxTargets = 4096;
 // Strips are narrow enough for a tile to write this many targets, if there are as many.
 constexpr int64_t kMinTargets = 64;
 
-// Tiles of narrow slices are small, and their blocks mostly wait.
+// Blocks with narrow slices mostly wait for memory, so many should share a multiprocessor.
 constexpr int kBlocksPerProcessor = 6;
 
 // The shared memory for the sums that one round leaves to the next.
 constexpr int64_t kCarryBytes = 24 << 10;
-
-// Where narrow targets outnumber the ids this many times, visiting each would cost more than storing it. A
-// block then starts from zeros, visits only the updates, and takes up to twice as many targets.
-constexpr int64_t kMaxSparseSliceBytes = 64, kMinSparseRatio = 4;
 
 constexpr int kEndOfList = INT16_MAX;
 
@@ -44,37 +42,19 @@ struct Lists {
   int16_t* next;     // for each update, the next one with the same target
 };
 
-// The whole block calls it, and a barrier must follow. Neighbouring updates with the same target form a run,
-// which is in order already. Atomics link the runs in any order, and then each finds its successor by index.
+// Neighbouring updates with the same target form a run, which is in order already. Atomics chain a target's
+// runs in any order. The end of each run then walks that chain to find the next run by index, and the first
+// run becomes the head. The whole block calls it, and a barrier must follow.
 __device__ void make_lists(const Picks& picks, const Plan& plan, int64_t first_entry, int64_t first_target,
                            int64_t first_id, int updates, int results, Lists lists) {
   __shared__ int16_t other_runs[kMaxUpdates];
   int16_t* targets = lists.targets;
-  const auto id_index = [&](int update) {
-    return map_entry(picks.map, first_entry + plan.count.quotient(update)) * picks.count + first_id +
-           plan.count.remainder(update);
-  };
-  const auto set_target = [&](int update, int64_t id) {
-    const uint64_t target = picks.resolve(id) - first_target;
-    targets[update] = target < plan.targets ? int(plan.count.quotient(update) * plan.targets + target) : -1;
-  };
-  if (picks.ids.is_int32() && picks.map.is_identity()) {
-    const int32_t* ids =
-        static_cast<const int32_t*>(picks.ids.data) + first_entry * picks.count + first_id + threadIdx.x;
-    int32_t loaded[kMaxUpdates / kThreads];
-#pragma unroll
-    for (int j = 0; j < kMaxUpdates; j += kThreads) {
-      loaded[j / kThreads] = j + threadIdx.x < updates ? ids[j] : 0;
-    }
-#pragma unroll
-    for (int j = 0; j < kMaxUpdates; j += kThreads) {
-      if (j + threadIdx.x < updates) set_target(j + threadIdx.x, loaded[j / kThreads]);
-    }
-  } else {
-#pragma unroll 1
-    for (int update = threadIdx.x; update < updates; update += kThreads) {
-      set_target(update, picks.ids[id_index(update)]);
-    }
+#pragma unroll 4
+  for (int update = threadIdx.x; update < updates; update += kThreads) {
+    const int entry = plan.count.quotient(update);
+    const int64_t first = map_entry(picks.map, first_entry + entry) * picks.count + first_id;
+    const uint64_t target = picks.resolve(picks.ids[first + plan.count.remainder(update)]) - first_target;
+    targets[update] = target < plan.targets ? int(entry * plan.targets + target) : -1;
   }
 #pragma unroll 1
   for (int i = 4 * threadIdx.x; i < results; i += 4 * kThreads) {
@@ -170,21 +150,20 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kThreads, kBlocksPer
       sum_target(i, column).store(tile.place_in(out, first_result + i, column), column.own);
     });
   } else {
-    tile.write_slices(out, first_result, 0, results, sum_target, [&](int) { return first_id == 0; });
+    tile.write_slices(out, first_result, 0, results, sum_target);
   }
 }
 
 template <class Columns>
 Plan make_plan(const ScatterSum& p, const Strips& strips, int64_t count, int64_t tile_bytes) {
   const int64_t limit = p.picks.limit;
-  const bool is_sparse =
-      take_path("scatter_sum.sparse", limit >= kMinSparseRatio * count && strips.count.value() == 1 &&
-                                          strips.bytes <= kMaxSparseSliceBytes);
-  const int64_t tile_targets = std::min(tile_bytes / strips.bytes, is_sparse ? 2 * kMaxTargets : kMaxTargets);
+  const bool sparse =
+      take_path("scatter_sum.sparse", strips.count.value() == 1 && is_sparse(count, limit, strips.bytes));
+  const int64_t tile_targets = std::min(tile_bytes / strips.bytes, sparse ? 2 * kMaxTargets : kMaxTargets);
   const int64_t target_carry =
       count < p.picks.count ? Columns::lanes(strips.columns) * sizeof(typename Tile<Columns>::Chunk) : 0;
 
-  // Every range loads all updates, so it writes several times as many targets if it can.
+  // Every range loads all the updates. To pay for that, it should have several times as many targets.
   int64_t most_targets = std::max(4 * count, tile_targets);
   if (target_carry > 0) most_targets = std::min(most_targets, kCarryBytes / target_carry);
   const int64_t ranges = ceil_div(limit, most_targets), targets = ceil_div(limit, ranges);
@@ -198,7 +177,7 @@ Plan make_plan(const ScatterSum& p, const Strips& strips, int64_t count, int64_t
           .count = Divisor<uint32_t>(count),
           .heads_bytes = int(round_up(entries * targets * sizeof(int), kTileAlignment)),
           .carry_bytes = int(round_up(targets * target_carry, kTileAlignment)),
-          .is_sparse = is_sparse};
+          .is_sparse = sparse};
 }
 
 // Returns false, having done nothing, if rounds of this many ids don't fit shared memory.

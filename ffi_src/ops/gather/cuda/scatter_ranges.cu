@@ -1,12 +1,13 @@
-// Scatter-add as a counting sort and a load-balanced segmented reduction within each block, for thousands of
-// ids in one launch. A block lists the updates of its range of targets by target, and its teams sum equal
-// parts of the list. Updates and result are moved once, but every block reads all ids of its entry.
+// ScatterSum of up to some thousands of ids in one launch.
+//
+// A block takes a range of the targets (RangePlan). It reads all ids of its entry, and lists those in its
+// range by target, with a counting sort. Its teams then sum equal parts of that list, so that a frequent
+// target unbalances nothing. The updates are read once and the result is written once.
 #include "base/cuda/map_entry.cuh"
 #include "base/paths.h"
 #include "engines/rank/cuda/instructions.cuh"
 #include "engines/scan/cuda/block_scan.cuh"
 #include "engines/sum/cuda/sums.cuh"
-#include "ops/gather/cuda/range_plan.h"
 #include "ops/gather/cuda/scatter_sum.h"
 
 namespace gatherops::sum {
@@ -18,9 +19,6 @@ constexpr int kThreadIds = 64, kQuad = 4;
 constexpr int kSinglesInFlight = 16, kQuadsInFlight = 8;
 constexpr int kMaxTargets = RangePlan::kMaxTargets;
 static_assert(kMaxTargets == kThreads && RangePlan::kMaxIds <= kThreadIds * kThreads);
-
-// Lists are quicker up to this many ids, or the smaller number if those pick few of the targets.
-constexpr int64_t kMaxListedIds = 512, kMaxListedSparseIds = 128;
 
 struct Blocks {
   int range_bits;
@@ -36,7 +34,7 @@ struct alignas(4) Listed {
 
 using Counters = int[kWarps][kMaxTargets];
 
-// A thread's j-th update. It takes adjacent ones by fours.
+// The number of this thread's j-th update. A thread takes four adjacent ones at a time.
 __device__ int own_update(int j) { return (j / kQuad * kThreads + threadIdx.x) * kQuad + j % kQuad; }
 
 // Counts the updates of each target that this warp finds, and notes their targets in `target_of`. Bit j of
@@ -46,7 +44,8 @@ __device__ uint64_t find_updates(const Picks& picks, int entry, int range, int r
   const int64_t first = map_entry(picks.map, entry) * picks.count;
   const int count = picks.count, limit = picks.limit, low = -picks.fill, high = limit - !picks.fill;
   uint64_t marks = 0;
-  // The first loop has no branch for each id, and leaves few for the second.
+  // A first loop, without a branch for each id, marks those whose low bits name this range. A second one
+  // visits only the marked ids.
   const auto find = [&]<int kIdsInFlight>(auto id_at, auto quad_at) {
 #pragma unroll 1
     for (int round = 0; round < kThreadIds / kIdsInFlight; ++round) {
@@ -98,9 +97,9 @@ __device__ uint64_t find_updates(const Picks& picks, int entry, int range, int r
   return marks;
 }
 
-// A counting sort, whose order within a target depends on the ids alone. Target r gets the list from
-// starts[r] to starts[r + 1]. It ends with a barrier. Few lanes have an update in the range, so it ranks only
-// those, where the rank engine would take whole warps.
+// Lists the range's updates by target: target t gets the places from starts[t] up to starts[t + 1]. Their
+// order depends on the ids alone. Few lanes have an update in the range, so this ranks just those, and does
+// not use the rank engine, which works on whole warps. It ends with a barrier.
 __device__ void list_by_target(const Picks& picks, int entry, int range, int range_bits, Counters& counters,
                                Listed* list, int* starts) {
   const int lane = threadIdx.x % kWarp;
@@ -207,7 +206,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     if (starts[other] == starts[other + 1]) Sums<Columns>().store(out[other << bits], own);
   }
 
-  // The team in whose part a target begins adds the rest of it.
+  // A target may span several teams' parts. The team that began it adds what the later ones left in `heads`.
   __syncthreads();
   if (begin >= end || target == head_target) return;
   const auto* head = shared.heads + threadIdx.x;
@@ -222,7 +221,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
 
 bool try_scatter_by_ranges(const ScatterSum& p, Stream stream) {
   const int64_t count = p.picks.count, limit = p.picks.limit, slice_bytes = p.width * bytes_of(p.type);
-  const bool are_many = count > (limit > 2 * count ? kMaxListedSparseIds : kMaxListedIds);
+  const bool are_many = count > most_listed_ids(count, limit);
   if (!are_many || count > RangePlan::kMaxIds || std::max(limit, slice_bytes) > INT32_MAX) return false;
   bool suits = false;
   const bool vectors = are_vectors(p.updates.data, p.out, slice_bytes);

@@ -1,6 +1,11 @@
-// Chooses the kernels of ScatterSum. Where the ids are too many for every block to scan, it is sort, then
-// segmented reduction: a sort or GroupBy orders the ids once, and SegmentSum reads each update once, in that
-// order.
+// Chooses the kernels of ScatterSum, the gradient of a gather whose ids may repeat. No way uses float
+// atomics, so every run gives the same bits. In the order in which they are tried:
+//   atomics  Narrow slices are added as integers in shared memory (scatter_atomics.cu).
+//   ranges   Each block sorts the ids of some targets, and sums their updates (scatter_ranges.cu).
+//   sort     The ids are sorted once, and SegmentSum reads each update once, in that order.
+//   groups   The same, but GroupBy orders the ids.
+//   lists    Each block links the updates of each of its targets (scatter_lists.cu). It takes any problem.
+// Only sort and groups need scratch. In the others, every block reads all the ids of its entry.
 #include "ops/gather/cuda/scatter_sum.h"
 
 #include "base/cuda/launch.cuh"
@@ -20,12 +25,12 @@ __global__ void __launch_bounds__(kThreads)
   if (i < count) clamped[i] = clamp(ids[i], 0, limit - 1);
 }
 
-// A binary search of a row of sorted ids for where a target begins. Ids that pick nothing lie behind all.
+// The place of a target's first id in a row of sorted ids. The ids that pick nothing come last in the row.
 __device__ __forceinline__ uint32_t start_of(const Picks& sorted, int64_t row, uint64_t target) {
   const auto search = [&](auto id_at) {
     uint32_t low = 0;
     const uint32_t count = sorted.count;
-    // Three probes at a time halve the loads that wait for each other.
+    // Three probes at a time settle two bits of the answer, so half as many loads wait for each other.
     for (uint32_t step = 1u << ((31 - __clz(count)) & ~1); step > 0; step /= 4) {
       int64_t ids[3];
 #pragma unroll
@@ -42,7 +47,8 @@ __device__ __forceinline__ uint32_t start_of(const Picks& sorted, int64_t row, u
              : search([&](int64_t j) { return sorted.ids[j]; });
 }
 
-// The first threads find the borders of the sum's tiles, and the others the offsets of the targets.
+// One launch makes two tables for SegmentSum. The first threads find the target at each border between its
+// tiles, and each of the others finds where one target's ids begin.
 __global__ void __launch_bounds__(kThreads)
     search_sorted(const __grid_constant__ Picks sorted, int64_t batch, sum::BorderTable table,
                   Divisor<uint64_t> borders, int64_t rows, Divisor<uint64_t> stride, uint32_t* offsets) {
@@ -67,7 +73,8 @@ __global__ void __launch_bounds__(kThreads)
 
 // These return false, having done nothing, if the problem does not suit or the scratch is too small.
 
-// Clamping keeps the order of the ids, so they are sorted as they are. Unsigned, negative ones come last.
+// Clamping would not change the order of the ids, so they are sorted as they are. If ids out of range pick
+// nothing, they are sorted as unsigned numbers, which puts the negative ones last too.
 bool try_scatter_by_sort(const ScatterSum& p, Stream stream) {
   Picks picks = p.picks;
   const int64_t rows = entries_of(picks.map, p.batch);

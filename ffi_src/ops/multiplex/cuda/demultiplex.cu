@@ -1,17 +1,16 @@
 // Demultiplex, which writes every result once: a slice where its id picks that result, and zeros elsewhere.
-// Wide slices go to the copy engine, and slices of a few bytes to masked.cuh. In between, reading an id for
-// each slice of each result would cost more than the stores, so a thread takes the results in turn.
+// Wide slices go to the copy engine. For narrow ones, reading an id for each slice of each result would cost
+// more than the stores, so a thread loads a few words and takes the results in turn.
 #include "engines/copy/cuda/table.cuh"
-#include "ops/multiplex/cuda/masked.cuh"
+#include "ops/multiplex/plan.h"
 #include "ops/multiplex/problem.h"
 
 namespace gatherops {
 namespace {
 
-constexpr int kMinEngineWords = 128;
-constexpr int kThreads = 256;
-// A thread takes several words, but only one vector if the results fit in this many L2 caches.
-constexpr int kUsualWords = 4, kMaxOneVectorCaches = 2;
+using namespace multiplexing;
+
+constexpr int kThreads = 256, kWordsPerThread = 4;
 constexpr int kResultsPerBlock = 16;
 
 // For the results from `first` on. A stack is one array, with `stacked` results in each of its entries.
@@ -56,7 +55,7 @@ struct WordPlan {
   Divisor<uint32_t> groups;  // of kResultsPerBlock results
 };
 
-template <class Word, int kWordsPerThread = kUsualWords>
+template <class Word>
 __global__ void __launch_bounds__(kThreads)
     demultiplex_words(WordPlan plan, DemultiplexSource<CompactIndex> source,
                       const __grid_constant__ Results<kFewArrays> outs) {
@@ -87,28 +86,6 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <int kSliceBytes>
-__global__ void __launch_bounds__(kMaskedThreads)
-    demultiplex_masked(MaskedPlan<std::byte> plan, const std::byte* updates) {
-  with_owners<kSliceBytes>(plan, [&]<int kBytes>(uint32_t at, Item<kBytes> owners) {
-    Item<kBytes> update{}, result;
-    update.load(updates + at);
-#pragma unroll
-    for (int i = 0; i < kMaxMaskedArrays; ++i) {
-#pragma unroll
-      for (int w = 0; w < owners.kWords; ++w) result.words[w] = update.words[w] & owners.mask(w, i);
-      if (i < plan.count) result.store(plan.arrays[i] + at);
-    }
-  });
-}
-
-bool try_masked_demultiplex(const Demultiplex& p, Stream stream) {
-  const std::array kernels{&demultiplex_masked<1>, &demultiplex_masked<2>, &demultiplex_masked<3>,
-                           &demultiplex_masked<4>};
-  return p.updates.map.is_identity() &&
-         try_masked("demultiplex.masked", p, p.outs, p.updates.data, {}, kernels, stream);
-}
-
 template <int kCapacity>
 Results<kCapacity> results_from(const Demultiplex& p, size_t first) {
   Results<kCapacity> results{static_cast<int>(std::min<size_t>(kCapacity, p.outs.size() - first))};
@@ -116,30 +93,21 @@ Results<kCapacity> results_from(const Demultiplex& p, size_t first) {
   return results;
 }
 
-// Returns false, having done nothing, if the problem needs the engine's table.
-bool run_compact(const Demultiplex& p, const Copy& copy, Stream stream) {
+// Returns false, having done nothing, if the slices suit the engine better.
+bool try_words(const Demultiplex& p, const Copy& copy, Stream stream) {
   const DemultiplexSource<CompactIndex> source(p, 0);
   const Results<kFewArrays> outs = results_from<kFewArrays>(p, 0);
   const int word_bytes = common_word_bytes(p.slice_bytes | copy.source_bits | outs.address_bits());
   const int64_t width = p.slice_bytes / word_bytes;
   const bool narrow = word_bytes == kVectorBytes || width < kMinEngineWords;
-  if (!take_path("demultiplex.words", narrow && are_compact({copy.slices * width}))) {
-    return try_direct_copy(copy, source, outs, stream);
-  }
+  if (!take_path("demultiplex.words", narrow && are_compact({copy.slices * width}))) return false;
   const int64_t words = p.batch * p.rows * width, groups = ceil_div(p.picks.limit, kResultsPerBlock);
   const WordPlan plan{uint32_t(words), uint32_t(p.picks.limit), Divisor<uint32_t>(width),
                       Divisor<uint32_t>(groups)};
-  const int64_t written = words * word_bytes * p.picks.limit;
-  const bool one_vector =
-      take_path("demultiplex.one_vector",
-                word_bytes == kVectorBytes &&
-                    written <= int64_t{kMaxOneVectorCaches} * device_attribute(cudaDevAttrL2CacheSize));
-  const auto kernel = one_vector ? demultiplex_words<Vector, 1>
-                      : word_bytes == kVectorBytes
-                          ? demultiplex_words<Vector>
-                          : with_word(word_bytes, []<class Word>(Word) { return &demultiplex_words<Word>; });
-  launch(kernel, {ceil_div(words, (one_vector ? 1 : kUsualWords) * kThreads) * groups, kThreads}, stream,
-         plan, source, outs);
+  with_items<1, 2, 4, 8, 16>(word_bytes, [&](auto bytes) {
+    launch(demultiplex_words<WordOf<bytes>>, {ceil_div(words, kWordsPerThread * kThreads) * groups, kThreads},
+           stream, plan, source, outs);
+  });
   return true;
 }
 
@@ -152,10 +120,9 @@ void run(const Demultiplex& p, Stream stream) {
     for (std::byte* out : p.outs) check(cudaMemsetAsync(out, 0, copy.slices * p.slice_bytes, stream));
     return;
   }
-  if (try_masked_demultiplex(p, stream)) return;
   const bool compact = p.outs.size() <= kFewArrays && is_compact(p.picks, p.batch) &&
                        is_compact(p.updates.map, p.batch) && are_compact({copy.slices, p.slice_bytes});
-  if (compact && run_compact(p, copy, stream)) return;
+  if (compact && try_words(p, copy, stream)) return;
   for (size_t first = 0; first < p.outs.size(); first += kManyArrays) {
     copy_through_table(copy, DemultiplexSource<GeneralIndex>(p, first), results_from<kManyArrays>(p, first),
                        stream);

@@ -1,11 +1,12 @@
-// Multiplex is a gather whose ids pick an array. It runs on the copy engine, which reads only the picked
-// slices, or for slices of a few bytes as a bitwise select (masked.cuh).
+// Multiplex is a gather whose ids pick an array. The copy engine reads only the picked slices.
 #include "engines/copy/cuda/table.cuh"
-#include "ops/multiplex/cuda/masked.cuh"
+#include "ops/multiplex/plan.h"
 #include "ops/multiplex/problem.h"
 
 namespace gatherops {
 namespace {
+
+using namespace multiplexing;
 
 constexpr int kMaxMaps = 4;  // distinct ones in a launch
 
@@ -88,49 +89,9 @@ size_t launch_from(const Multiplex& p, const Copy& copy, size_t first, Stream st
   return end;
 }
 
-// Loads an input's word only if it holds a picked slice.
-template <int kSliceBytes>
-__global__ void __launch_bounds__(kMaskedThreads)
-    multiplex_masked(MaskedPlan<const std::byte> plan, std::byte* out) {
-  with_owners<kSliceBytes>(plan, [&]<int kBytes>(uint32_t at, Item<kBytes> owners) {
-    Item<kBytes> result, held[kMaxMaskedArrays];
-    uint32_t present = 0;
-#pragma unroll
-    for (int w = 0; w < owners.kWords; ++w) {
-      result.words[w] = plan.fill >> at % 4 * 8;
-      present |= owners.words[w];
-    }
-#pragma unroll
-    for (int i = 0; i < kMaxMaskedArrays; ++i) {
-      held[i] = result;
-      if ((i < plan.count) & ((present & 0x01010101 << i) != 0)) held[i].load(plan.arrays[i] + at);
-    }
-#pragma unroll
-    for (int i = 0; i < kMaxMaskedArrays; ++i) {
-#pragma unroll
-      for (int w = 0; w < owners.kWords; ++w) {
-        result.words[w] ^= (result.words[w] ^ held[i].words[w]) & owners.mask(w, i);
-      }
-    }
-    result.store(out + at);
-  });
-}
-
-bool try_masked_multiplex(const Multiplex& p, Stream stream) {
-  std::vector<const std::byte*> arrays;
-  for (const Batched& input : p.inputs) {
-    if (!input.map.is_identity()) return false;
-    arrays.push_back(input.data);
-  }
-  const std::array kernels{&multiplex_masked<1>, &multiplex_masked<2>, &multiplex_masked<3>,
-                           &multiplex_masked<4>};
-  return try_masked("multiplex.masked", p, arrays, p.out, p.fill, kernels, stream);
-}
-
 }  // namespace
 
 void run(const Multiplex& p, Stream stream) {
-  if (try_masked_multiplex(p, stream)) return;
   Copy copy{p.batch * p.picks.count, p.slice_bytes, 0, p.fill};
   for (const Batched& input : p.inputs) copy.source_bits |= address_of(input.data);
   if (is_compact(p)) {

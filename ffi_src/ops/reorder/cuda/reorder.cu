@@ -11,7 +11,7 @@
 #include "base/paths.h"
 #include "engines/copy/cuda/words.cuh"
 #include "engines/scan/cuda/block_scan.cuh"
-#include "ops/reorder/problem.h"
+#include "ops/reorder/plan.h"
 
 namespace gatherops {
 namespace {
@@ -163,20 +163,8 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 template <class Word>
 void launch_reorder(const Reorder& p, Stream stream) {
-  constexpr int kUsualThreads = 512, kResident = 1024;  // of a block, and of a multiprocessor
-  constexpr int kLineBytes = 128;
-  constexpr int kLeastBlocks = 4;  // for each entry on average, so that there are some to share out
-
-  // A team should cover a cache line if it can, and need not cover more than its beam.
-  const int64_t useful = p.beams * ceil_div(p.slices * p.slice_bytes / sizeof(Word), kItems<Word>);
-  const int64_t wanted = std::max<int64_t>(kUsualThreads, p.beams * kLineBytes / sizeof(Word));
-  const int threads = std::bit_ceil<uint32_t>(clamp(std::min(wanted, useful), kWarp, kMaxThreads));
-
-  const int64_t groups = ceil_div(p.entries(), std::min(kWarp, threads / p.beams));
-  const int64_t entries = ceil_div(p.entries(), groups);
-  const int64_t resident = multiprocessors() * (kResident / threads);
-  const int64_t blocks = std::min(std::max(resident / groups, entries * kLeastBlocks),
-                                  entries * p.planes() * ceil_div(useful, threads));
+  const auto [threads, groups, entries, blocks] =
+      ReorderPlan(p, sizeof(Word), kItems<Word>, multiprocessors());
   using By = Divisor<uint32_t>;
   launch(reorder_kernel<Word>, {groups * blocks, threads, entries * p.beams * int64_t{sizeof(BeamMove)}},
          stream, p, Groups{uint32_t(entries), By(blocks), By(p.beams), By(p.sources)});

@@ -4,6 +4,7 @@
 #include "engines/copy/cuda/table.cuh"
 #include "ops/repeat/cuda/runs.cuh"
 #include "ops/repeat/cuda/search.cuh"
+#include "ops/repeat/plan.h"
 #include "ops/repeat/problem.h"
 
 namespace gatherops {
@@ -13,11 +14,6 @@ constexpr int kThreads = 256;
 constexpr int kTileBytes = 7 * kThreads * kVectorBytes;
 constexpr int kSegmentsInFlight = 2;
 constexpr int kSegmentsPerTile = 4096;  // on average, at most
-
-// Instead of another launch, every block scans all the counts if they are very few, or if the blocks are.
-constexpr int kVeryFewCounts = 512;
-constexpr int kFewCounts = 8192;
-constexpr int64_t kFewBlocksBytes = 16 << 20;
 
 // Either offsets in global memory, or what a block needs to scan all the counts itself.
 struct Scan {
@@ -29,8 +25,7 @@ struct Scan {
 Scan prepare_scan(const RaggedRepeat& p, Stream stream) {
   const Counts& counts = p.counts;
   const int64_t n = counts.rows * counts.segments;
-  const bool few =
-      n <= (p.batch * counts.total * p.slice_bytes <= kFewBlocksBytes ? kFewCounts : kVeryFewCounts);
+  const bool few = repeating::scanning_in_blocks_pays(n, p.batch * counts.total * p.slice_bytes);
   // A block scans several rows as one, and takes differences. Their sums must then not be cut off.
   const int64_t most_totals = counts.rows == 1 ? 1 : std::max<int64_t>(n, 1);
   if (take_path("ragged.scan_in_block", few && counts.total <= INT32_MAX / most_totals)) {

@@ -122,7 +122,7 @@ void run(const Repeat& p, Stream stream) {
   note_path("repeat.engine");
   const Copy copy{p.slices * p.times, p.slice_bytes, address_of(p.x), {}, /*rereads=*/true};
   const bool compact = are_compact({copy.slices, p.slice_bytes});
-  if (compact && try_direct_copy(copy, RepeatSource<CompactIndex>(p), into(p.out), stream)) return;
+  if (compact && try_direct_copy(copy, RepeatSource<CompactIndex>(p), p.out, stream)) return;
   copy_through_table(copy, RepeatSource<GeneralIndex>(p), into(p.out), stream);
 }
 

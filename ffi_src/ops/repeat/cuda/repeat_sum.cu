@@ -6,28 +6,17 @@
 //            blocks write partial sums of parts of the segment, and the direct kernel adds those.
 #include "base/paths.h"
 #include "engines/sum/cuda/tile.cuh"
+#include "ops/repeat/plan.h"
 #include "ops/repeat/problem.h"
 
 namespace gatherops {
 namespace sum {
 namespace {
 
-// Direct sums are for inputs of up to this size, with few repeats, or with slices so narrow that a team of
-// lanes can divide a sum.
-constexpr int64_t kMaxDirectBytes = 32 << 20, kMaxFewTimes = 8;
-constexpr int64_t kMaxTeamTimes = 2048, kMaxTeamSliceBytes = 16;
+using namespace repeating;
 
-// A streaming block reads strips of this many bytes, or narrower ones to make kMinStreams blocks.
-constexpr int64_t kStreamBytes = 512, kMinStreams = 256;
-
-constexpr int kStreamBlocks = 4;  // on one multiprocessor
-
-// If a thread would have more than kMaxThreadSlices, sums are divided to make about kWantedStreams blocks. A
-// thread keeps kMinThreadSlices, or twice as many if that still makes half of kMinStreams blocks.
-constexpr int64_t kWantedStreams = 2048, kMaxThreadSlices = 64, kMinThreadSlices = 16;
-
-// A thread with one column takes this many segments at once.
-constexpr int kSegmentsAtOnce = 4;
+constexpr int kStreamBlocks = 4;    // on one multiprocessor
+constexpr int kSegmentsAtOnce = 4;  // for a thread that sums a few single floats
 
 // Sums of a few single floats, whose cost is mostly finding them unless a thread takes several together.
 template <class Float>
@@ -76,10 +65,8 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kThreads, kTilesPerP
   } else if constexpr (Columns::kCount == 1) {
     if (strips.count.value() == 1) return sum_few_floats(tile, strips, n, times, out, first);
   }
-  tile.write_slices(
-      out, first, 0, n,
-      [&](int i, const auto& column) { return tile.sum(i * times, (i + 1) * times, column); },
-      [&](int) { return !is_long(times); });
+  tile.write_slices(out, first, 0, n,
+                    [&](int i, const auto& column) { return tile.sum(i * times, (i + 1) * times, column); });
 }
 
 // A team of `lanes` takes a few columns of the flattened result. Each lane sums every `lanes`-th slice.
@@ -280,9 +267,8 @@ void run(const RepeatSum& p, Stream stream) {
   using namespace sum;
   const int64_t slice_bytes = p.width * bytes_of(p.type),
                 strip_bytes = std::min(slice_bytes, kWideStripBytes);
-  const bool suits_direct = p.times <= (slice_bytes <= kMaxTeamSliceBytes ? kMaxTeamTimes : kMaxFewTimes);
-  const int64_t bytes = p.slices * std::max<int64_t>(p.times, 1) * slice_bytes;
-  if (take_path("repeat_sum.direct", suits_direct && bytes <= kMaxDirectBytes)) return sum_direct(p, stream);
+  if (take_path("repeat_sum.direct", direct_sums_pay(p.slices, p.times, slice_bytes)))
+    return sum_direct(p, stream);
   if (take_path("repeat_sum.tiles", p.times * strip_bytes <= kMaxTileBytes)) return sum_short(p, stream);
   note_path("repeat_sum.streams");
   sum_long(p, stream);
