@@ -50,7 +50,8 @@ int main() {
   for (int64_t n : {4096, 4097, 151'936, 8'191'999, INT32_MAX}) {
     for (int64_t count : {1, 16, 1000, 4096}) check_samples(n, count, random());
   }
-  for (uint32_t sample = 0; sample < 4096; ++sample) assert(Sampling(600, 4096, random()).position(sample) < 600);
+  for (uint32_t sample = 0; sample < 4096; ++sample)
+    assert(Sampling(600, 4096, random()).position(sample) < 600);
   for (uint32_t capacity : {2, 8, 30}) {
     for (uint32_t size = 1; size < 200; ++size) check_windows(size, capacity, random);
   }

@@ -13,8 +13,8 @@ using Key = uint16_t;
 using PackedTile = RadixTile<uint32_t, false, ClusterShape::max_items(sizeof(Key))>;
 
 // After the first pass has placed its runs, tells each block the low digits of its first and its last key.
-__device__ inline void send_low_digits(const ClusterRuns& runs, Divisor<uint32_t> tile_size,
-                                       uint32_t* low_digits) {
+[[maybe_unused]] __device__ void send_low_digits(const ClusterRuns& runs, Divisor<uint32_t> tile_size,
+                                                 uint32_t* low_digits) {
   if (!is_digit_thread()) return;
   const uint32_t digit = threadIdx.x, size = tile_size.value();
   const uint32_t begin = runs.starts[digit] + runs.shifts[digit],
