@@ -203,6 +203,8 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
   uint16_t* const order = reinterpret_cast<uint16_t*>(shared + layout.order);
   uint32_t* const shifts = reinterpret_cast<uint32_t*>(order);
 
+  // Inside the loop, this test would cost registers that the sort needs.
+  if (kIsSplit && !plan.has_room_for(arrays.parts[buckets.quotient(blockIdx.x)].n)) return;
   Extent extent;
 #pragma unroll 1
   for (WindowWalk walk(plan.capacity());;) {
@@ -212,7 +214,6 @@ __global__ void __launch_bounds__(SamplePlan::kMaxThreads)
         plan.with_indices ? reinterpret_cast<int32_t*>(shared + layout.indices) : nullptr};
     const uint32_t id = buckets.quotient(blockIdx.x), bucket = blockIdx.x - id * buckets.value();
     const Part part = kIsSplit ? arrays.parts[id] : Part{id * p.n, uint32_t(p.n), id * runs.tiles, runs, id};
-    if (kIsSplit && !plan.has_room_for(part.n)) return;
     const uint16_t* const starts = arrays.run_starts + int64_t{part.first_tile} * (plan.buckets + 1) + bucket;
     if (walk.is_gathering()) extent = table.build(shape, starts, plan, part.runs, walk.first(), shifts);
     const uint32_t count = min(extent.size - walk.first(), plan.capacity());
