@@ -1,21 +1,43 @@
-"""Includes point down the layers, no op reaches into another's kernels, and the backends stay apart."""
+"""Includes and imports point down the layers, no op sees another's kernels, and backends stay apart."""
 
+import ast
 import re
 from pathlib import Path, PurePosixPath
 
 import pytest
 
-SOURCES = Path(__file__).parents[1] / "ffi_src"
+ROOT = Path(__file__).parents[1]
 LAYERS = ["base", "engines", "ops", "xla", "module.cc"]
+PYTHON_LAYERS = ["core", "shared", "ops", "accelerate"]
+BACKENDS = {"cpu", "cuda"}
+#: These are compiled once for each backend, and choose what they include by #ifdef.
+CHOOSERS = {"module.cc", "xla/binding.cc"}
 
 
-def is_allowed(source, header):
-    source, header = PurePosixPath(source).parts, PurePosixPath(header).parts
-    if LAYERS.index(header[0]) > LAYERS.index(source[0]):
+def is_allowed(source, header, is_direct=True):
+    """Whether the source may include the header, or else reach it through other headers."""
+    own, other = PurePosixPath(source).parts, PurePosixPath(header).parts
+    if LAYERS.index(other[0]) > LAYERS.index(own[0]):
         return False
-    if {"cpu", "cuda"} <= {*source, *header}:
+    if source not in CHOOSERS and not BACKENDS & set(other) <= set(own):
         return False
-    return header[0] != "ops" or source[:2] == header[:2] or (source[0], *header[2:]) == ("ops", "problem.h")
+    if other[0] != "ops" or own[:2] == other[:2]:
+        return True
+    return own[0] == "ops" and len(other) == 3 and (other[2] in ("problem.h", "plan.h") or not is_direct)
+
+
+def reached(source, includes):
+    found, pending = set(), [source]
+    while pending:
+        new = set(includes.get(pending.pop(), [])) - found
+        found |= new
+        pending += new
+    return found
+
+
+def violations(includes):
+    pairs = ((source, header) for source in includes for header in reached(source, includes))
+    return sorted((s, h) for s, h in pairs if not is_allowed(s, h, is_direct=h in includes[s]))
 
 
 @pytest.mark.parametrize(
@@ -26,6 +48,9 @@ def is_allowed(source, header):
         ("ops/sort/handler.cc", "xla/ffi/api/ffi.h"),
         ("ops/top_k/cpu/top_k.cc", "ops/sort/cpu/sort.h"),
         ("ops/sort/cpu/sort.cc", "base/cuda/launch.cuh"),
+        ("ops/sort/plan.h", "base/cuda/launch.cuh"),
+        ("ops/sort/problem.h", "ops/sort/cuda/tiles.h"),
+        ("ops/top_k/plan.h", "ops/sort/scratch.h"),
         ("xla/binding.cc", "ops/sort/problem.h"),
     ],
 )
@@ -33,11 +58,40 @@ def test_what_is_refused(source, header):
     assert not is_allowed(source, header)
 
 
+def test_includes_are_followed():
+    includes = {
+        "ops/a/cuda/a.cu": ["ops/b/problem.h"],
+        "ops/b/problem.h": ["ops/b/sizes.h", "ops/b/cuda/b.h"],
+    }
+    assert violations(includes) == [(source, "ops/b/cuda/b.h") for source in includes]
+
+
 def test_every_include_is_allowed():
-    includes = [
-        (str(path.relative_to(SOURCES)), header)
-        for path in SOURCES.rglob("*.*")
-        for header in re.findall(r'#include "(.*)"', path.read_text())
-    ]
-    assert includes
-    assert [include for include in includes if not is_allowed(*include)] == []
+    sources = ROOT / "ffi_src"
+    includes = {
+        path.relative_to(sources).as_posix(): re.findall(r'#include "(.*)"', path.read_text())
+        for path in sources.rglob("*.*")
+    }
+    assert any(includes.values())
+    assert violations(includes) == []
+
+
+def imported_layers(code):
+    names = []
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names += [f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names]
+    return {layer for name in names for layer in re.findall(r"jax_gatherops\._src\.(\w+)", name)}
+
+
+def test_every_form_of_import_is_seen():
+    code = "import jax_gatherops._src.core.native\ndef f():\n  from jax_gatherops._src import ops, shared"
+    assert imported_layers(code) == {"core", "ops", "shared"}
+
+
+@pytest.mark.parametrize("layer", PYTHON_LAYERS)
+def test_python_imports_no_higher_layer(layer):
+    allowed = set(PYTHON_LAYERS[: PYTHON_LAYERS.index(layer) + 1])
+    files = list((ROOT / "jax_gatherops/_src" / layer).rglob("*.py"))
+    assert files
+    assert [path.name for path in files if not imported_layers(path.read_text()) <= allowed] == []

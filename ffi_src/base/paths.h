@@ -5,9 +5,12 @@
 //   note_path("op.any_rows");
 //   run_any_rows(p, stream);
 // Turning a path off sends its inputs to the next one, so every kernel can be run and timed on one machine.
+// Names are string literals. bench/suites/paths.py lists the inputs that each optional path is there for.
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <map>
 #include <mutex>
 #include <set>
 #include <string>
@@ -25,26 +28,33 @@ class PathLog {
   void start(std::set<std::string> disabled) {
     const std::lock_guard lock(mutex_);
     disabled_ = std::move(disabled);
-    active_ = true;
+    recording_ = ++recordings_;
   }
 
   // Returns the paths taken since `start`.
   std::set<std::string> stop() {
     const std::lock_guard lock(mutex_);
-    active_ = false;
+    recording_ = 0;
     return std::exchange(taken_, {});
   }
 
-  bool take(const char* name) {
-    if (!active_) return true;
+  [[gnu::noinline]] bool take(const char* name) {
+    const int64_t recording = recording_;
+    if (recording == 0) return true;
+    // CPU kernels ask once for each row, from many threads. Remembering the answers keeps the lock out of
+    // their times.
+    thread_local std::map<const char*, std::pair<int64_t, bool>> answers;
+    auto& [asked_in, is_on] = answers[name];
+    if (std::exchange(asked_in, recording) == recording) return is_on;
     const std::lock_guard lock(mutex_);
-    if (disabled_.contains(name)) return false;
-    taken_.insert(name);
-    return true;
+    is_on = !disabled_.contains(name);
+    if (is_on) taken_.insert(name);
+    return is_on;
   }
 
  private:
-  std::atomic<bool> active_ = false;
+  std::atomic<int64_t> recording_ = 0;  // its number, or 0 if there is none
+  int64_t recordings_ = 0;
   std::mutex mutex_;
   std::set<std::string> disabled_, taken_;
 };

@@ -74,6 +74,8 @@ struct Grid {
 
 template <class... Params, class... Args>
 void launch(void (*kernel)(Params...), Grid grid, Stream stream, const Args&... args) {
+  static_assert((round_up(sizeof(Params), 16) + ... + 0) <= 4096,
+                "drivers before 530 take 4 KB of parameters");
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the problem needs more blocks than a grid has");
   if (grid.shared_bytes > 0) {
     cudaFuncAttributes attributes;
