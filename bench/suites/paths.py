@@ -181,7 +181,7 @@ _LOGITS: Inputs = {
     "sample.cluster": [_sample((1, _V), "f32", "p0.9"), _sample((8, 262144), "f32", "k64,p0.95")],
     "sample.shared_summaries": [_sample((64, _V), "f32", "p0.9"), _sample((256, _V), "bf16", "k20,p0.95")],
     "sample.crowded": [_sample((4096, 1000), "f16", "p0.9"), _sample((2048, 8192), "bf16", "k50")],
-    "score.rows": [at(score_tokens, (4096, 1000), "f16"), at(score_tokens, (4096, 4096), "f32")],
+    "score.rows": [at(score_tokens, (4096, 1000), "f16"), at(score_tokens, (32768, 2000), "f32")],
     "softmax_gradient.few_picks": [
         at(score_tokens_grad, (512, 32000), "bf16"),
         at(score_tokens_grad, (256, 1000), "f32"),
@@ -189,10 +189,6 @@ _LOGITS: Inputs = {
     "top_log_probs.fused": [
         at(top_log_probs, (256, 50257), "f32", k=8),
         at(top_log_probs, (64, _V), "bf16", k=20),
-    ],
-    "top_log_probs.rows": [
-        at(top_log_probs, (4096, 1000), "f32", k=5),
-        at(top_log_probs, (16384, 256), "f32", k=8),
     ],
 }
 

@@ -66,7 +66,9 @@ def make_requests(rng, rows, n, dtype):
 
 def numpy_log_weights(row, temperature):
     with np.errstate(invalid="ignore"):
-        return np.where(row == row.max(), 0, (row - row.max()) / max(np.float64(temperature), 1e-200))
+        return np.where(
+            row == row.max(), 0, (row - row.max()) / np.clip(np.float64(temperature), 1e-200, 1e200)
+        )
 
 
 def numpy_kept(row, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, slacks=(0,)):

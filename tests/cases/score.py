@@ -47,7 +47,7 @@ def numpy_log_softmax(x, temperature):
     x = np.asarray(x).astype(np.float32).astype(np.float64)
     temperature, best = np.asarray(temperature, np.float64)[..., None], x.max(-1, keepdims=True)
     with np.errstate(all="ignore"):
-        z = np.where(x == best, 0, np.where(x == -np.inf, x, (x - best) / temperature))
+        z = np.where(x == best, 0, np.where(x - best == -np.inf, -np.inf, (x - best) / temperature))
         z = np.where(
             temperature > 0, z, np.where(np.arange(x.shape[-1]) == x.argmax(-1)[..., None], 0, -np.inf)
         )
@@ -80,7 +80,7 @@ def numpy_gradient(x, temperature, picks, of_log_probs, of_entropy):
     log_p, is_smooth = numpy_log_softmax(x, temperature)
     valid = (picks >= 0) & (picks < x.shape[-1])
     at = np.where(valid, picks, 0)
-    of_log_probs = np.where(valid & (np.take_along_axis(log_p, at, -1) > -np.inf), of_log_probs, 0)
+    of_log_probs = np.where(valid & (np.take_along_axis(x, at, -1) > -np.inf), of_log_probs, 0)
     picked = np.zeros(x.shape)
     np.put_along_axis(picked, at, of_log_probs, -1)
     with np.errstate(all="ignore"):

@@ -24,6 +24,9 @@ USES = {
     "repeat_inner": lambda m, x, i: m.repeat_interleave(
         x.reshape(2, -1, x.shape[2]), jnp.resize(i, 4 * len(x)), 1, output_size=9, mode="edge"
     ),
+    "dispatch": lambda m, x, i: m.dispatch(
+        x.reshape(-1, x.shape[2]), m.route(jnp.resize(i, (8 * len(x), 2)), 3, capacity=5)
+    ),
     "gather_tree": lambda m, x, i: m.gather_tree(
         x.reshape(2, 1, -1), jnp.zeros((2, 1, x.size // 2), int), slots=i[None]
     ),
@@ -65,7 +68,7 @@ def test_memory_is_that_of_about_one_table(kernels, name):
 
 
 @axis_types
-@pytest.mark.parametrize("name", ["gather_idx", "multiplex", "repeat_inner"])
+@pytest.mark.parametrize("name", ["gather_idx", "multiplex", "repeat_inner", "dispatch"])
 def test_sharded_examples_need_only_the_sum_of_the_tables(name, axis_type):
     args = sample((), (8, 3))
     f = gradient(lambda x, i: USES[name](go, x, i), (None, 0), (None, 0))
@@ -106,3 +109,46 @@ def test_examples_add_up_in_float32(kernels):
 def test_no_examples(name):
     x, ids = sample((), (0, 2))
     same_bits(gradient(lambda x, i: USES[name](go, x, i), (None, 0), (None, 0))(x, ids), 0 * x)
+
+
+def _scores(ops, x, i):
+    """Like `_draws`, a function of logits [3, V] and of 8 integers."""
+    return sum(ops.score_tokens(x, i[: len(x)], temperature=2.0)[:2])
+
+
+def _draws(ops, x, i):
+    return ops.sample(jax.random.key(i[0]), x, top_k=5).log_probs
+
+
+@pytest.mark.parametrize("use", [_scores, _draws])
+@pytest.mark.parametrize("outer, inner", [(None, None), (0, None), (None, 0)])
+def test_logits_under_nested_vmap(kernels, use, outer, inner):
+    x, ids = sample([4] * (outer == 0) + [5] * (inner == 0), (4, 5))
+    got, want = (
+        jax.jit(gradient(lambda x, i, ops=ops: use(ops, x, i), (outer, 0), (inner, 0)))(x[..., 0], ids)
+        for ops in (go, go.reference)
+    )
+    np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("ops, use", [(go, _scores), (go, _draws), (go.reference, _scores)])
+def test_memory_is_that_of_a_few_rows_of_logits(kernels, ops, use):
+    x, ids = jax.ShapeDtypeStruct((3, 20_000), np.float32), jax.ShapeDtypeStruct((4, 64, 8), np.int32)
+    program = jax.jit(gradient(lambda x, i: use(ops, x, i), (None, 0), (None, 0))).lower(x, ids)
+    assert program.compile().memory_analysis().temp_size_in_bytes < 20 * 4 * x.size
+
+
+def test_the_gradient_of_shared_logits_is_rounded_once(kernels):
+    """Each token is scored as often as its probability says, so the two terms of its gradient cancel."""
+    x, tokens = jnp.zeros(4, jnp.bfloat16), np.arange(4 * 257 + 1) % 4
+    got = jax.grad(lambda x: jax.vmap(lambda t: go.score_tokens(x, t).log_probs)(tokens).sum())(x)
+    np.testing.assert_allclose(np.float32(got), [0.75, -0.25, -0.25, -0.25], atol=1e-4)
+
+
+@axis_types
+def test_sharded_examples_of_shared_logits(axis_type):
+    x, ids = sample((), (8, 3))
+    f = gradient(lambda x, i: _scores(go, x, i), (None, 0), (None, 0))
+    got, collectives = run_sharded(f, mesh_of(axis_type), (x[..., 0], ids), [P(), P(("b", "c"))])
+    np.testing.assert_allclose(got, jax.jit(f)(x[..., 0], ids), rtol=1e-5, atol=1e-4)
+    assert set(collectives) == {"all-reduce"}

@@ -4,26 +4,12 @@
 // Chunks begin at fixed positions and all additions have a fixed order, so the bits depend on the row alone.
 #pragma once
 
-#include <cmath>
-
 #include "engines/logits/logits.h"
 #include "engines/logits/weights.h"
 
 namespace gatherops {
 
-// log2 of the weight, but no less than -256, so that its product with a weight of 0 is 0. It is never NaN.
-GATHEROPS_HD float bounded_exponent(const Temperature& temperature, float logit, float max) {
-  constexpr float kBound = 256;
-#ifdef __CUDA_ARCH__
-  // Saturating is part of the multiplication, and turns the NaN of inf - inf into 0.
-  return __fmul_rn(-kBound, __saturatef((max - logit) * (temperature.scale / kBound)));
-#else
-  const float exponent = temperature.exponent(logit, max);
-  return pick(exponent > -kBound, exponent, -kBound);
-#endif
-}
-
-// Over a chunk or a row. The sums mean nothing unless `max` is above -inf.
+// The sums over a chunk or a row. They mean nothing unless `max` is above -inf.
 struct WeightSums {
   float max;      // NaN if any logit is
   float weights;  // at least 1
@@ -33,7 +19,7 @@ struct WeightSums {
 class Softmax {
  public:
   GATHEROPS_HD Softmax(const WeightSums& row, float temperature)
-      : max_(row.max), divisor_(fminf(temperature, FLT_MAX)), is_greedy_(Temperature(temperature).is_zero) {
+      : max_(row.max), temperature_(temperature), is_greedy_(Temperature(temperature).is_zero) {
     log_sum_ = is_void(max_) ? kNaN : is_greedy_ ? 0 : logf(row.weights);
     entropy_ = is_void(max_) ? kNaN : is_greedy_ ? 0 : log_sum_ - kLn2 * row.moment / row.weights;
   }
@@ -45,11 +31,15 @@ class Softmax {
   GATHEROPS_HD float log_prob(float logit, int64_t rank) const {
     if (is_void(max_)) return kNaN;
     if (is_greedy_) return rank == 0 ? 0 : -kInfinity;
-    return (logit == max_ ? 0 : (logit - max_) / divisor_) - log_sum_;
+    if (logit == max_) return 0 - log_sum_;
+    if (logit == -kInfinity || max_ == kInfinity) return -kInfinity;
+    // The difference of two finite logits may overflow, but half of it cannot.
+    if (logit - max_ == -kInfinity) return (logit / 2 - max_ / 2) / temperature_ * 2 - log_sum_;
+    return (logit - max_) / temperature_ - log_sum_;
   }
 
  private:
-  float max_, divisor_, log_sum_, entropy_;
+  float max_, temperature_, log_sum_, entropy_;
   bool is_greedy_;
 };
 

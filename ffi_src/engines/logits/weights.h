@@ -4,8 +4,9 @@
 // Nothing here branches, so loops over these functions vectorise on the CPU.
 #pragma once
 
+#include <algorithm>
 #include <bit>
-#include <cfloat>
+#include <cmath>
 #include <limits>
 
 #include "base/portable.h"
@@ -50,34 +51,59 @@ GATHEROPS_HD float exp2_weight(float exponent) {
 #endif
 }
 
+// Beyond 2^64 or below 2^-64, a temperature has no reciprocal that float32 can work with, or it gives weight
+// to logits whose difference overflows. So both it and the logits are first multiplied by a power of two.
 struct Temperature {
-  bool is_zero;  // or negative, subnormal or NaN: the best token has all the weight
-  float scale;   // log2(e) / temperature, finite and positive in any case
+  static constexpr float kRange = 0x1p64f;
+
+  bool is_zero;   // or negative or NaN: the best token has all the weight
+  float factor;   // that power of two, which is 1 for all other temperatures
+  float divisor;  // the temperature times the factor, but positive and finite in any case
+  float scale;    // log2(e) / divisor
 
   GATHEROPS_HD explicit Temperature(float value)
-      : is_zero(!(value >= FLT_MIN)),
-        scale(is_zero            ? FLT_MAX
-              : value > kHottest ? FLT_MIN
-                                 : kLog2E / value) {}
+      : is_zero(!(value > 0)),
+        factor(value > kRange                   ? 1 / kRange
+               : !is_zero && value < 1 / kRange ? kRange
+                                                : 1),
+        divisor(is_zero ? 0x1p-100f : std::min(value * factor, 0x1p100f)),
+        scale(kLog2E / divisor) {}
+};
 
-  // log2 of the weight, given a finite maximum.
-  GATHEROPS_HD float finite_exponent(float logit, float max) const {
+// Weighs logits against the largest of them. If that is +inf, the logits of +inf share all the weight.
+struct Weights {
+  float factor, scaled_max, scale;
+
+  Weights() = default;
+
+  // If the factor would overflow the maximum, all other logits are so far away that they weigh 0 without it.
+  GATHEROPS_HD Weights(const Temperature& temperature, float max)
+      : factor(fabsf(max * temperature.factor) < kInfinity ? temperature.factor : 1),
+        scaled_max(max * factor),
+        scale(temperature.scale) {}
+
+  GATHEROPS_HD float operator()(float logit) const { return exp2_weight(exponent(logit)); }
+
+  // log2 of the weight. The minimum with 0 also turns the NaN of inf - inf into 0.
+  GATHEROPS_HD float exponent(float logit) const {
 #ifdef __CUDA_ARCH__
-    return __fmul_rn(logit - max, scale);  // never fused into what follows
+    return fminf(fmaf(logit, factor, -scaled_max) * scale, 0);
 #else
-    return (logit - max) * scale;
+    const float product = (logit * factor - scaled_max) * scale;
+    return pick(product < 0, product, 0);
 #endif
   }
 
-  // The same for any maximum. Where that is +inf, the logits of +inf share all the weight.
-  GATHEROPS_HD float exponent(float logit, float max) const {
-    return pick(logit == max, 0, finite_exponent(logit, max));
+  // The same, but no less than -256, so that its product with a weight of 0 is 0.
+  GATHEROPS_HD float bounded_exponent(float logit) const {
+    constexpr float kBound = 256;
+#ifdef __CUDA_ARCH__
+    // Saturating costs no instruction of its own. The last product must not be fused into what follows.
+    return __fmul_rn(-kBound, __saturatef(fmaf(-logit, factor, scaled_max) * (scale / kBound)));
+#else
+    return pick(exponent(logit) > -kBound, exponent(logit), -kBound);
+#endif
   }
-
-  GATHEROPS_HD float weight(float logit, float max) const { return exp2_weight(exponent(logit, max)); }
-
- private:
-  static constexpr float kHottest = 1 / FLT_MIN;
 };
 
 }  // namespace gatherops

@@ -1,7 +1,7 @@
 // Both handlers take logits [*rows, n], then temperature, top_k, top_p and min_p [*rows].
 #include "base/registry.h"
 #include "engines/logits/operands.h"
-#include "ops/sample/cuda/layout.h"
+#include "ops/sample/plan.h"
 #include "ops/sample/problem.h"
 
 namespace gatherops {

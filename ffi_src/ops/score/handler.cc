@@ -1,6 +1,6 @@
 // Every operand may be shared along any dimension of the batch.
 #include "base/registry.h"
-#include "engines/logits/softmax_operands.h"
+#include "engines/logits/operands.h"
 #include "ops/score/problem.h"
 
 namespace gatherops {
@@ -21,9 +21,10 @@ void score_tokens(Call& call) {
       call.backend);
 }
 
-// logits [*batch, n]; temperature, max, constant and slope [*batch]; picks and addends [*batch, k] give the
-// gradient [*batch, n].
+// logits [*batch, n]; temperature, max, constant and slope [*batch]; picks and addends [*batch, k]; and
+// perhaps scale [*batch] give the gradient [*batch, n].
 void softmax_gradient(Call& call) {
+  const auto [scale] = call.take_optional("scale");
   call.expect_counts(7, 1);
   const Buffer &logits = call.operands[0], &picks = call.operands[5], &addends = call.operands[6];
   const Buffer& gradient = call.results[0];
@@ -33,7 +34,8 @@ void softmax_gradient(Call& call) {
   picks.expect_int32(picks.shape);
   expect_float32(addends, addends.shape);
   run(SoftmaxGradient{product(batch), k, logits_of(logits, batch), option(1), option(2), option(3), option(4),
-                      picks.batched(batch, {k}), addends.batched(batch, {k}),
+                      scale ? per_row<float>(*scale, batch) : PerRow<float>{}, picks.batched(batch, {k}),
+                      addends.batched(batch, {k}),
                       gradient.expect(logits.type, join({batch, {logits.dim(batch.size())}}))},
       call.backend);
 }

@@ -18,8 +18,7 @@ struct ScoreTokens : SoftmaxRows {
   int32_t* ranks;
   Workspace scratch;  // rows * scratch_size(...)
 
-  struct alignas(16) ChunkScore {
-    WeightSums sums;
+  struct alignas(16) ChunkScore : WeightSums {
     int32_t ahead;  // logits that rank before the token
   };
 
@@ -39,15 +38,17 @@ struct ScoreTokens : SoftmaxRows {
 };
 
 // With z = (logit - max) / temperature, each logit gets exp(z) * (constant + slope * z), and each picked one
-// its addend too. That is worked out in float32 and rounded once.
+// its addend too. The sum is multiplied by the scale, which lets the other operands stay far from overflow at
+// a tiny temperature. All that is worked out in float32 and rounded once.
 struct SoftmaxGradient {
   int64_t rows;
   int64_t k;
   Logits logits;
   PerRow<float> temperature, max, constant, slope;
-  Batched picks;    // int32 [k], no two alike but for those out of range, which are skipped
-  Batched addends;  // float32 [k]
-  void* gradient;   // [rows, n], of the logits' type
+  PerRow<float> scale;  // its data is null if it is 1
+  Batched picks;        // int32 [k], no two alike but for those out of range, which are skipped
+  Batched addends;      // float32 [k]
+  void* gradient;       // [rows, n], of the logits' type
 
   GATHEROPS_HD int32_t pick(int64_t row, int64_t i) const {
     return reinterpret_cast<const int32_t*>(picks.data)[picks.map(row) * k + i];
@@ -57,16 +58,30 @@ struct SoftmaxGradient {
     return reinterpret_cast<const float*>(addends.data)[addends.map(row) * k + i];
   }
 
-  // The gradient of a logit that is not picked.
   struct Formula {
-    Temperature temperature;
-    float max, constant, slope;
+    Weights weights;
+    float constant, slope, scale;
 
-    GATHEROPS_HD float operator()(float logit) const {
-      const float exponent = bounded_exponent(temperature, logit, max);
-      return exp2_weight(exponent) * (constant + slope * kLn2 * exponent);
+    // Adding -0 changes no float, so a logit that is not picked costs no addition.
+    GATHEROPS_HD float operator()(float logit, float addend = -0.0f) const {
+      const float exponent = weights.bounded_exponent(logit);
+      const float term = exp2_weight(exponent) * (constant + slope * kLn2 * exponent);
+#ifdef __CUDA_ARCH__
+      return __fadd_rn(term, addend) * scale;  // not fused, so that a pick can cancel its term exactly
+#else
+      return (term + addend) * scale;
+#endif
     }
   };
+
+  // `read(operand)` gives a row's value of an operand.
+  template <class Read>
+  GATHEROPS_HD Formula formula(Read read) const {
+    return {{Temperature(read(temperature)), read(max)},
+            read(constant),
+            read(slope),
+            scale.data ? read(scale) : 1};
+  }
 };
 
 void run(const ScoreTokens&, const ThreadPool&);

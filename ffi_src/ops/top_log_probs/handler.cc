@@ -1,7 +1,8 @@
 // logits [*batch, n] and temperature [*batch] give max and log_sum [*batch], and log_probs, indices and best
 // [*batch, k]. Both operands may be shared along any dimension of the batch.
 #include "base/registry.h"
-#include "engines/logits/softmax_operands.h"
+#include "engines/logits/operands.h"
+#include "ops/top_log_probs/plan.h"
 #include "ops/top_log_probs/problem.h"
 
 namespace gatherops {
@@ -25,7 +26,7 @@ const Handler kTopLogProbs("gatherops_top_log_probs_v1", top_log_probs);
 const ScratchFormula kTopLogProbsScratch(
     "top_log_probs", +[](int64_t length, int64_t parts, int64_t k, int logit_bytes) {
       return scratch_for_part(length, parts,
-                              [=](int64_t n) { return TopLogProbs::scratch_size(n, k, logit_bytes); });
+                              [=](int64_t n) { return top_logits::scratch_size(n, k, logit_bytes); });
     });
 
 }  // namespace

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.interpreters import ad
 from jax.sharding import PartitionSpec
 
@@ -21,6 +22,7 @@ from jax_gatherops._src.core.derivatives import bind_sum, define_linear, is_zero
 from jax_gatherops._src.core.integers import in_range
 from jax_gatherops._src.core.primitive import Composite, Op
 from jax_gatherops._src.core.signature import Labels, Signature
+from jax_gatherops._src.shared.gather import scatter_add, take_last
 
 _VISITS: Labels = ("token", "choice")
 _PLAN: list[Labels] = [_VISITS, ("row",)]
@@ -190,6 +192,20 @@ def _transpose_pair(
     return [None if g is None else sum_shared(g, x.aval) for g, x in zip(gradients, along)]
 
 
+def _transpose_dispatch(
+    cotangent: Array, x: ShapedArray, slots: Array, visits: Array, *, vmap_rank: int
+) -> Array:
+    if x.shape[:vmap_rank] == cotangent.shape[:vmap_rank]:
+        return bind_sum(COMBINE, cotangent, slots, visits, weights=None, vmap_rank=vmap_rank)
+    # Where vmap shares the tokens, the rows of all examples add into one table, as a gather's do.
+    all_slots = lax.collapse(slots, vmap_rank)
+    named = take_last(all_slots, visits, vmap_rank=vmap_rank, unique=False)
+    rows = lax.broadcasted_iota(np.int32, named.shape, vmap_rank)
+    is_linked = in_range(visits, all_slots.shape[-1]) & (named == rows)
+    tokens = jnp.where(is_linked, visits // max(slots.shape[-1], 1), -1)
+    return scatter_add(cotangent, tokens, x.shape, vmap_rank=vmap_rank, axis=0, clip=False)
+
+
 def _combine_jvp(
     primals: Any, tangents: Any, *, weights: bool, vmap_rank: int
 ) -> tuple[list[Array], list[Any]]:
@@ -262,7 +278,7 @@ def _transpose_gradients(
     )
 
 
-define_linear(DISPATCH, lambda ct, x, *plan, **params: bind_sum(COMBINE, ct, *plan, weights=None, **params))
+define_linear(DISPATCH, _transpose_dispatch)
 for _op, _jvp, _transpose in (
     (COMBINE, _combine_jvp, _transpose_combine),
     (TANGENT, _tangent_jvp, _transpose_tangent),

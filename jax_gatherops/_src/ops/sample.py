@@ -15,8 +15,9 @@ from jax_gatherops._src.core.public import Run, exportable, public, using
 from jax_gatherops._src.core.sharding import if_explicit
 from jax_gatherops._src.core.signature import Labels, Scratch, Signature
 from jax_gatherops._src.ops.score import score_tokens
-from jax_gatherops._src.shared.logits import LogitChecks, is_greedy, log_weights, option_labels, rounded
+from jax_gatherops._src.shared.logits import LogitChecks, option_labels, rounded
 from jax_gatherops._src.shared.order import sort_keys, stable_order
+from jax_gatherops._src.shared.weights import RANGE, is_positive, log_weights, magnified, nan_where
 
 
 @exportable
@@ -58,6 +59,13 @@ def _sample(logits: Array, *options: Array) -> Signature:
     return _signature(logits, options, [(rows, np.int32), (rows, np.float32)])
 
 
+def _least_log_weight(min_p: Array) -> Array:
+    """The logarithm of ``min_p``, which may be subnormal, or -inf if it is off."""
+    is_tiny = min_p < 1 / RANGE
+    scaled = jnp.where(is_positive(min_p), jnp.where(is_tiny, magnified(min_p), min_p), 0)
+    return jnp.log(scaled) - jnp.where(is_tiny, np.log(RANGE), 0)
+
+
 def _kept_log_weights(logits: Array, filters: _Filters) -> tuple[Array, Array]:
     """Whether each token stays, and the logarithms of the weights, with -inf for those that don't."""
     x, axis = logits, logits.ndim - 1
@@ -71,13 +79,11 @@ def _kept_log_weights(logits: Array, filters: _Filters) -> tuple[Array, Array]:
     weights = jnp.where(in_k, jnp.exp(ranked), 0)
     sums = jnp.cumsum(weights, axis)
     in_p = ~(p < 1) | ((sums - weights < p * sums[..., -1:]) & (weights > 0))
-    in_m = ~(m > 0) | (ranked >= jnp.log(m))
-    stays = (places == 0) | (in_k & in_p & in_m & ~is_greedy(temperature))
+    in_m = ranked >= _least_log_weight(m)
+    stays = (places == 0) | (in_k & in_p & in_m & is_positive(temperature))
     count = jnp.where(stays, x.shape[axis], places).min(axis, keepdims=True)
     kept = (stable_order(axis, order) < count) & (x > -jnp.inf)
-    is_void = jnp.isnan(logs)
-    logs = jnp.where(is_greedy(temperature) & ~is_void, 0, logs)  # XLA may take subnormal logits for equal
-    return kept | is_void, jnp.where(kept, logs, -jnp.inf)
+    return kept | jnp.isnan(logs), jnp.where(kept, logs, -jnp.inf)
 
 
 def _plain_filter(logits: Array, *filters: Array) -> list[Array]:
@@ -97,7 +103,7 @@ def _plain_sample(logits: Array, *options: Array) -> list[Array]:
     last = jnp.where(weights > 0, places, -1).max(-1)  # -1 in a void row
     tokens = jnp.where((weights > 0) & (sums > u * sums[..., -1:]), places, last[..., None]).min(-1)
     drawn = jnp.where(places == tokens[..., None], logs, 0).sum(-1)
-    return [tokens, jnp.where(tokens < 0, jnp.nan, drawn - jnp.log(sums[..., -1]))]
+    return [tokens, nan_where(tokens < 0, drawn - jnp.log(sums[..., -1]))]
 
 
 FILTER = Op("gatherops_filter_logits_v1", "filter_logits", _filter, _plain_filter)

@@ -13,7 +13,7 @@ from jax.interpreters import ad
 from jax_gatherops._src.core.arguments import Data
 from jax_gatherops._src.core.derivatives import is_zero, no_tangents
 from jax_gatherops._src.core.integers import clamp, in_range
-from jax_gatherops._src.core.primitive import Op
+from jax_gatherops._src.core.primitive import Composite, Op
 from jax_gatherops._src.core.public import Run, exportable, public
 from jax_gatherops._src.core.signature import Labels, Scratch, Signature, Split
 from jax_gatherops._src.shared import vocabulary
@@ -53,9 +53,7 @@ def _positions(tokens: Array, logits: Array) -> Array:
 def _plain_score(
     logits: Array, temperature: Array, tokens: Array, *, parts: int, chosen: None
 ) -> list[Array]:
-    row_max, log_sum, log_probs = plain_softmax(logits, temperature)
-    finite = jnp.where(log_probs > -jnp.inf, log_probs, 0)
-    entropy = jnp.where(jnp.isnan(log_sum), jnp.nan, 0 - (jnp.exp(finite) * finite).sum(-1))
+    row_max, log_sum, log_probs, entropy = plain_softmax(logits, temperature)
     positions, keys = _positions(tokens, logits), sort_keys(logits, descending=False)
     key, is_earlier = (
         take_plainly(keys, positions),
@@ -97,26 +95,28 @@ def _score_in_parts(count: int, logits: Array, temperature: Array, tokens: Array
     ]
 
 
+def _picked(logits: Array, picks: Array) -> Signature:
+    rows = tuple(range(logits.ndim - 1))
+    return Signature(
+        [(*rows, VOCABULARY), (*rows, "k")], [((*rows, "k"), logits.dtype)], split=Split(VOCABULARY, None)
+    )
+
+
+# XLA partitions its own gather from a sharded vocabulary, and fuses it with the steps that follow.
+_PICKED = Composite("gatherops_picked_logits_v1", "score_tokens", _picked, lambda *a: [take_plainly(*a)])
 SCORE = Op("gatherops_score_tokens_v1", "score_tokens", _score, _plain_score, optional=["chosen"])
 _WHOLE_SCORE = SCORE.unsplit()
 
 
 def _score_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     logits, temperature, tokens = primals
-    row_max, log_sum, log_probs, entropy, _ = results = SCORE.bind(*primals, **params)
+    row_max, log_sum, _, entropy, _ = results = SCORE.bind(*primals, **params)
     changes = no_tangents(results)
     if not is_zero(tangents[0]):
-        picks = _positions(tokens, logits)
+        picks, vmap_rank = _positions(tokens, logits), params["vmap_rank"]
+        (picked,) = _PICKED.bind(lax.stop_gradient(logits), picks, vmap_rank=vmap_rank)
         of = softmax_tangents(
-            tangents[0],
-            logits,
-            temperature,
-            row_max,
-            log_sum,
-            picks,
-            log_probs[..., None],
-            entropy,
-            params["vmap_rank"],
+            tangents[0], logits, temperature, row_max, log_sum, picks, picked, entropy, vmap_rank
         )
         changes[1:4] = of.log_sum, of.log_probs[..., 0], of.entropy
     return results, changes

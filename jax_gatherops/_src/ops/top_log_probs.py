@@ -36,7 +36,7 @@ def _top_log_probs(logits: Array, temperature: Array, *, k: Dim, parts: int) -> 
 
 
 def _plain_top_log_probs(logits: Array, temperature: Array, *, k: Dim, parts: int) -> list[Array]:
-    row_max, log_sum, log_probs = plain_softmax(logits, temperature)
+    row_max, log_sum, log_probs, _ = plain_softmax(logits, temperature)
     best, indices = TOP_K.plain(lax.stop_gradient(logits), k=k, largest=True)
     return [row_max, log_sum, take_plainly(log_probs, indices), indices, best]
 
@@ -59,7 +59,7 @@ _WHOLE_TOP_LOG_PROBS = TOP_LOG_PROBS.unsplit()
 
 def _top_log_probs_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     logits, temperature = primals
-    row_max, log_sum, log_probs, indices, _ = results = TOP_LOG_PROBS.bind(*primals, **params)
+    row_max, log_sum, _, indices, best = results = TOP_LOG_PROBS.bind(*primals, **params)
     changes = no_tangents(results)
     if not is_zero(tangents[0]):
         no_entropy = jnp.zeros_like(log_sum)
@@ -70,7 +70,7 @@ def _top_log_probs_jvp(primals: Sequence[Array], tangents: Sequence[Any], **para
             row_max,
             log_sum,
             indices,
-            log_probs,
+            best,
             no_entropy,
             params["vmap_rank"],
         )[:2]

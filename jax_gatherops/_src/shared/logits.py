@@ -1,4 +1,4 @@
-"""What the functions on logits share: their checks, and the weights that their oracles start from.
+"""The checks that the functions on logits share.
 
 An option has the rank of the rows, with size 1 where they share it. So a number takes no kernel to broadcast.
 """
@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jax_gatherops._src.core.arguments import Checks, Data, Integers, on_host
@@ -19,7 +19,6 @@ from jax_gatherops._src.core.integers import INT32_MAX, clamp
 from jax_gatherops._src.core.signature import Labels
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
-_FLOAT32 = np.finfo(np.float32)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -94,25 +93,3 @@ def rounded(logits: Array) -> Array:
 def option_labels(option: Array, logits: Array) -> Labels:
     """For a signature that labels the rows of ``logits`` 0, 1, ..."""
     return tuple(d if size == logits.shape[d] else None for d, size in enumerate(option.shape))
-
-
-def is_greedy(temperature: Array) -> Array:
-    """Whether a temperature counts as 0."""
-    return ~(temperature >= _FLOAT32.tiny)
-
-
-def log_weights(logits: Array, temperature: Array) -> Array:
-    """``(logits - max) / temperature`` in float32, with the maximum held fixed. A void row is all NaN.
-
-    Logits of +inf, and at temperature 0 the best logit, get 0 and leave -inf to the others.
-    """
-    x, temperature = logits.astype(jnp.float32), temperature[..., None]
-    best = lax.stop_gradient(x).max(-1, keepdims=True)
-    greedy = is_greedy(temperature)
-    is_smooth = jnp.isfinite(best) & ~greedy & (x > -jnp.inf)
-    smooth = jnp.where(is_smooth, x - best, 0) / jnp.where(greedy, 1, temperature)
-    first = lax.argmax(lax.stop_gradient(x), x.ndim - 1, jnp.int32)[..., None]
-    is_best = jnp.where(greedy, lax.broadcasted_iota(jnp.int32, x.shape, x.ndim - 1) == first, x == best)
-    sharp = jnp.where(is_best, np.float32(0), np.float32(-np.inf))
-    is_void = jnp.isnan(x).any(-1, keepdims=True) | (best == -jnp.inf)
-    return jnp.where(is_void, jnp.nan, jnp.where(is_smooth, smooth, sharp))

@@ -3,6 +3,9 @@
 With ``z = (logits - max) / temperature``, every tangent follows from three sums over the logits' tangent:
 weighted by ``exp(z)``, by ``z * exp(z)``, and at a few picks. ``MOMENTS`` gives those, and its transpose
 ``GRADIENT`` is a kernel that makes one pass. The maximum counts as a constant, since a softmax ignores it.
+
+The sums are multiplied by the temperature's factor, and only what follows from them is divided by its
+divisor. So at a tiny temperature, terms cancel before they can overflow, in forward and in reverse mode.
 """
 
 import functools
@@ -16,23 +19,56 @@ from jax import Array, lax
 from jax.interpreters import ad
 
 from jax_gatherops._src.core import moves
-from jax_gatherops._src.core.derivatives import is_zero, sum_shared
+from jax_gatherops._src.core.derivatives import fold_shared, is_zero, sum_shared
 from jax_gatherops._src.core.primitive import Composite, Op
 from jax_gatherops._src.core.signature import Signature, Split
 from jax_gatherops._src.shared import vocabulary
-from jax_gatherops._src.shared.logits import is_greedy, log_weights, option_labels
+from jax_gatherops._src.shared.gather import scatter_add
+from jax_gatherops._src.shared.logits import option_labels
+from jax_gatherops._src.shared.weights import (
+    LEAST_LOG,
+    Temperature,
+    log_weights,
+    row_maxima,
+    smooth_log_weights,
+)
 
 VOCABULARY = "vocabulary"
-_LEAST_Z = -200.0  # whose weight is 0 in float32
 
 
-def plain_softmax(logits: Array, temperature: Array) -> tuple[Array, Array, Array]:
-    """``(max, log_sum, log_probs)``. A log-probability of -inf has no derivative."""
-    z, x = log_weights(logits, temperature), lax.stop_gradient(logits).astype(jnp.float32)
-    is_void = jnp.isnan(z)
-    log_sum = jnp.log(jnp.exp(jnp.where(is_void, 0, z)).sum(-1, keepdims=True))
-    log_probs = jnp.where(z > -jnp.inf, z - log_sum, lax.stop_gradient(z))
-    return x.max(-1), jnp.where(is_void[..., 0], jnp.nan, log_sum[..., 0]), log_probs
+class Softmax(NamedTuple):
+    max: Array
+    log_sum: Array
+    log_probs: Array
+    entropy: Array
+
+
+@jax.custom_jvp
+def plain_softmax(logits: Array, temperature: Array) -> Softmax:
+    z = log_weights(logits, temperature)
+    log_sum = jnp.log(jnp.exp(z).sum(-1))
+    log_probs = z - log_sum[..., None]
+    bounded = jnp.where(log_probs < LEAST_LOG, LEAST_LOG, log_probs)
+    entropy = 0 - (jnp.exp(bounded) * bounded).sum(-1)
+    return Softmax(row_maxima(logits.astype(jnp.float32)), log_sum, log_probs, entropy)
+
+
+@plain_softmax.defjvp
+def _plain_softmax_jvp(primals: Any, tangents: Any) -> tuple[Softmax, Softmax]:
+    """A finite logit has a derivative even if its log-probability overflows."""
+    logits, temperature = primals
+    softmax, (_, factor, divisor) = plain_softmax(*primals), Temperature.of(temperature)
+    is_smooth = smooth_log_weights(logits, temperature, softmax.max)[0]
+    log_probs = jnp.where(is_smooth & (softmax.log_probs > LEAST_LOG), softmax.log_probs, LEAST_LOG)
+    tangent = jnp.where(is_smooth, tangents[0].astype(jnp.float32), 0) * factor[..., None]
+    terms = jnp.exp(log_probs) * jnp.where(log_probs > LEAST_LOG, tangent, 0)
+    surprise = jnp.where(is_smooth, -log_probs - softmax.entropy[..., None], 0)
+    return softmax, Softmax(
+        jnp.zeros_like(softmax.max),
+        terms.sum(-1) / divisor,
+        jnp.where(is_smooth, tangent - terms.sum(-1, keepdims=True), 0) / divisor[..., None],
+        (terms * surprise).sum(-1) / divisor,
+    )
 
 
 def take_plainly(x: Array, picks: Array) -> Array:
@@ -51,9 +87,8 @@ def _moments(tangent: Array, logits: Array, temperature: Array, row_max: Array, 
 
 def _weights(logits: Array, temperature: Array, row_max: Array) -> tuple[Array, Array]:
     """``exp(z)`` and ``z``, finite in any row."""
-    difference = logits.astype(jnp.float32) - row_max[..., None]
-    divisor = jnp.where(is_greedy(temperature), 1, temperature)[..., None]
-    z = jnp.where(difference / divisor > _LEAST_Z, difference / divisor, _LEAST_Z)
+    z = smooth_log_weights(logits, temperature, row_max)[1]
+    z = jnp.where(z > LEAST_LOG, z, LEAST_LOG)
     return jnp.exp(z), z
 
 
@@ -62,22 +97,17 @@ def _plain_moments(
 ) -> list[Array]:
     weights, z = _weights(logits, temperature, row_max)
     terms = jnp.where(weights > 0, tangent.astype(jnp.float32), 0) * weights
-    return [terms.sum(-1), (terms * z).sum(-1), take_plainly(tangent, picks).astype(jnp.float32)]
+    factor, picked = Temperature.of(temperature).factor, take_plainly(tangent, picks).astype(jnp.float32)
+    return [terms.sum(-1) * factor, (terms * z).sum(-1) * factor, picked * factor[..., None]]
 
 
 def _gradient(logits: Array, temperature: Array, *_: Array) -> Signature:
     rows = tuple(range(logits.ndim - 1))
+    row, picks, option = (*rows, VOCABULARY), (*rows, "k"), option_labels(temperature, logits)
     return Signature(
-        [
-            (*rows, VOCABULARY),
-            option_labels(temperature, logits),
-            rows,
-            rows,
-            rows,
-            (*rows, "k"),
-            (*rows, "k"),
-        ],
-        [((*rows, VOCABULARY), logits.dtype)],
+        [row, option, rows, rows, rows, picks, picks, option],
+        [(row, logits.dtype)],
+        {"scale": True},  # the handler's last operand is optional
         split=Split(VOCABULARY, _gradient_in_parts),
     )
 
@@ -90,20 +120,23 @@ def _plain_gradient(
     slope: Array,
     picks: Array,
     addends: Array,
+    scale: Array,
 ) -> list[Array]:
     weights, z = _weights(logits, temperature, row_max)
     (picked,) = moves.transposed(lambda x: [take_plainly(x, picks)], addends, logits.shape)
-    return [(weights * (constant[..., None] + slope[..., None] * z) + picked).astype(logits.dtype)]
+    unscaled = weights * (constant[..., None] + slope[..., None] * z) + picked
+    return [(unscaled * scale[..., None]).astype(logits.dtype)]
 
 
 def _gradient_in_parts(count: int, logits: Array, *operands: Array) -> list[Array]:
-    *per_row, picks, addends = operands
+    *per_row, picks, addends, scale = operands
     parts = vocabulary.cut(logits, count)
     (gradient,) = _WHOLE_GRADIENT.bind(
         parts,
         *(x[..., None] for x in per_row),
         vocabulary.within(parts, picks),
         addends[..., None, :],
+        scale[..., None],
         vmap_rank=logits.ndim,
     )
     return [vocabulary.rejoin(gradient)]
@@ -114,11 +147,35 @@ GRADIENT = Op("gatherops_softmax_gradient_v1", "softmax", _gradient, _plain_grad
 _WHOLE_GRADIENT = GRADIENT.unsplit()
 
 
+def _distinct(addends: Array, picks: Array) -> tuple[Array, Array]:
+    """Adds up the addends of equal picks in one of them, and turns the others into -1."""
+    axis = picks.ndim - 1
+    places = lax.broadcasted_iota(np.int32, picks.shape, axis) + jnp.zeros_like(picks)  # with their sharding
+    picks, order = lax.sort((picks, places), axis, num_keys=2)
+    is_first = (places == 0) | (picks != jnp.roll(picks, 1, axis))
+    firsts = lax.cummax(jnp.where(is_first, places, 0), axis)
+    sums = scatter_add(
+        vocabulary.take(addends, order), firsts, addends.shape, vmap_rank=axis, axis=0, clip=False
+    )
+    return sums, jnp.where(is_first, picks, -1)
+
+
 def _transpose_moments(
     cotangents: Sequence[Any], tangent: Any, *operands: Array, vmap_rank: int
 ) -> list[Array | None]:
+    logits, temperature, row_max, picks = operands
     constant, slope, addends = map(ad.instantiate_zeros, cotangents)
-    (gradient,) = GRADIENT.bind(*operands[:3], constant, slope, operands[3], addends, vmap_rank=vmap_rank)
+    # Examples that differ only in their picks have one softmax, so they become one row with all the picks.
+    same = (tangent.aval, logits, temperature)
+    if shared := [d for d in range(vmap_rank) if picks.shape[d] != 1 and all(x.shape[d] == 1 for x in same)]:
+        fold = functools.partial(fold_shared, shared=shared, rank=picks.ndim - 1)
+        (constant, maxima), (slope, _) = (fold(x[..., None], row_max[..., None]) for x in (constant, slope))
+        row_max, constant, slope = maxima[..., 0], constant.sum(-1), slope.sum(-1)
+        addends, picks = _distinct(*fold(addends, picks))
+    scale = Temperature.of(temperature).factor
+    (gradient,) = GRADIENT.bind(
+        logits, temperature, row_max, constant, slope, picks, addends, scale, vmap_rank=vmap_rank
+    )
     return [sum_shared(gradient, tangent.aval), *(None for _ in operands)]
 
 
@@ -152,25 +209,23 @@ def softmax_tangents(
     row_max: Array,
     log_sum: Array,
     picks: Array,
-    log_probs: Array,
+    picked_logits: Array,
     entropy: Array,
     vmap_rank: int,
 ) -> Tangents:
-    """For the ``log_probs`` at ``picks``, both ``[..., k]``. A pick of -1 has none.
+    """For the log-probabilities at ``picks``, ``[..., k]``. A pick of -1, or of a logit of -inf, has none.
 
     Nothing changes in a row that is void, holds +inf or has temperature 0.
     """
-    is_smooth = jnp.isfinite(row_max) & ~is_greedy(temperature)
+    is_greedy, _, divisor = Temperature.of(temperature)
+    is_smooth = jnp.isfinite(row_max) & ~is_greedy
     plain, weighted, picked = MOMENTS.bind(tangent, logits, temperature, row_max, picks, vmap_rank=vmap_rank)
     log_sum, entropy = jnp.where(is_smooth, log_sum, 0), jnp.where(is_smooth, entropy, 0)
-    coldness = 1 / jnp.where(is_smooth, temperature, 1)
-    scale = coldness * jnp.exp(-log_sum)
-    of_log_sum = scale * plain
-    of_log_probs = coldness[..., None] * picked - of_log_sum[..., None]
-    of_entropy = (log_sum - entropy) * of_log_sum - scale * weighted
-    counts = is_smooth[..., None] & (picks >= 0) & (log_probs > -jnp.inf)
+    share = jnp.exp(-log_sum)
+    mean = share * plain
+    counts = is_smooth[..., None] & (picks >= 0) & (picked_logits > -jnp.inf)
     return Tangents(
-        jnp.where(is_smooth, of_log_sum, 0),
-        jnp.where(counts, of_log_probs, 0),
-        jnp.where(is_smooth, of_entropy, 0),
+        jnp.where(is_smooth, mean, 0) / divisor,
+        jnp.where(counts, picked - mean[..., None], 0) / divisor[..., None],
+        jnp.where(is_smooth, (log_sum - entropy) * mean - share * weighted, 0) / divisor,
     )

@@ -17,7 +17,7 @@ from jax_gatherops._src.core import sharding
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.signature import Dim, Signature, Split
 from jax_gatherops._src.shared.gather import take_last
-from jax_gatherops._src.shared.logits import log_weights
+from jax_gatherops._src.shared.weights import log_weights, row_maxima
 
 # Cutting rows that turn out not to be sharded costs top_k a second selection. Where it is not known whether
 # they are, rows as short as a router's, and parts of which much is selected, are not worth that.
@@ -100,7 +100,7 @@ class MergedSoftmax(NamedTuple):
         scaled = log_weights(maxima, temperature) + jnp.where(maxima > -jnp.inf, log_sums, 0)
         largest = scaled.max(-1, keepdims=True)
         log_sum = largest + jnp.log(jnp.exp(scaled - largest).sum(-1, keepdims=True))
-        row_max = jnp.where(jnp.isnan(maxima).any(-1), jnp.nan, maxima.max(-1))
+        row_max = row_maxima(maxima)
         return cls(row_max, jnp.where(row_max > -jnp.inf, log_sum[..., 0], jnp.nan), scaled - log_sum)
 
     def unless_void(self, x: Array) -> Array:

@@ -1,11 +1,30 @@
 // How the CPU kernels read a row of logits.
 #pragma once
 
+#include <cfenv>
+
 #include "base/cpu/floats.h"
 #include "engines/logits/logits.h"
 #include "engines/logits/weights.h"
 
 namespace gatherops {
+
+// XLA's threads take subnormals for zero. Under a tiny temperature they are logits with weights of their own,
+// and an option may be one itself. So for such an option, this turns them on while it lives.
+class KeepSubnormals {
+ public:
+  explicit KeepSubnormals(float option)
+      : is_needed_(std::bit_cast<uint32_t>(option) - 1 < std::bit_cast<uint32_t>(1 / Temperature::kRange)) {
+    if (is_needed_) std::fegetenv(&saved_), std::fesetenv(FE_DFL_ENV);
+  }
+  ~KeepSubnormals() {
+    if (is_needed_) std::fesetenv(&saved_);
+  }
+
+ private:
+  bool is_needed_;
+  std::fenv_t saved_;
+};
 
 template <FloatType kType>
 struct LogitRow {
@@ -23,13 +42,12 @@ struct LogitRow {
 
   // An integer in the order of `top_k`: the zeros are equal, and so are all NaNs, which are largest.
   // Comparing floats instead would not tell subnormals apart, since XLA's threads flush those.
-  int32_t key(int64_t position) const {
-    const int32_t bits = std::bit_cast<int32_t>((*this)[position]), magnitude = bits & INT32_MAX;
-    const int32_t sign = bits >> 31;
+  static int32_t key_of(float logit) {
+    const int32_t bits = std::bit_cast<int32_t>(logit), magnitude = bits & INT32_MAX, sign = bits >> 31;
     return magnitude > kInfinityKey ? kNaNKey : (magnitude ^ sign) - sign;
   }
 
-  static float logit_of(int32_t key) { return std::bit_cast<float>(key < 0 ? -key | INT32_MIN : key); }
+  int32_t key(int64_t position) const { return key_of((*this)[position]); }
 
   // The largest logit from `begin` up to `end`, or NaN if one of them is.
   float max(int64_t begin, int64_t end) const {
@@ -38,7 +56,7 @@ struct LogitRow {
       const int32_t next = key(i);
       best = next > best ? next : best;
     }
-    return logit_of(best);
+    return std::bit_cast<float>(best < 0 ? -best | INT32_MIN : best);
   }
 
  private:

@@ -24,7 +24,8 @@ WeightSums sum_chunk(LogitRow<kType> row, int64_t begin, int64_t end, Temperatur
   const float max = row.max(begin, end);
   const int64_t length = end - begin, padded = round_up(length, kLanes);
   float exponents[kCpuChunk], weights[kLanes] = {}, moments[kLanes] = {};
-  for (int64_t i = 0; i < length; ++i) exponents[i] = bounded_exponent(temperature, row[begin + i], max);
+  const Weights weigh(temperature, max);
+  for (int64_t i = 0; i < length; ++i) exponents[i] = weigh.bounded_exponent(row[begin + i]);
   std::fill(exponents + length, exponents + padded, 2 * kLeastExponent);
   for (int64_t i = 0; i < padded; i += kLanes) {
 #pragma GCC unroll 2
@@ -45,10 +46,11 @@ WeightSums sum_chunk(LogitRow<kType> row, int64_t begin, int64_t end, Temperatur
 
 inline WeightSums sum_chunks(const std::vector<WeightSums>& chunks, Temperature temperature) {
   float max = -kInfinity;
-  for (const WeightSums& chunk : chunks) max = chunk.max > max || std::isnan(chunk.max) ? chunk.max : max;
+  const auto key_of = LogitRow<FloatType::kF32>::key_of;
+  for (const WeightSums& chunk : chunks) max = key_of(chunk.max) > key_of(max) ? chunk.max : max;
   double weights = 0, moment = 0;
   for (const WeightSums& chunk : chunks) {
-    const float exponent = bounded_exponent(temperature, chunk.max, max);
+    const float exponent = Weights(temperature, max).bounded_exponent(chunk.max);
     const double factor = exp2_weight(exponent);
     weights += factor * chunk.weights;
     moment += factor * (chunk.moment + double{exponent} * chunk.weights);
@@ -66,12 +68,13 @@ class SoftmaxFinder {
       : p_(p), pool_(pool.within(p.rows)), chunks_(ceil_div(p.logits.n, detail::kCpuChunk)) {}
 
   // Also writes the row's `max` and `log_sum`. While a chunk is in L1, it calls visit(begin, end), on any
-  // thread.
+  // thread. The caller holds a KeepSubnormals for as long as it uses the result.
   template <class Visit>
   Softmax operator()(int64_t row_index, Visit visit) {
     const LogitRow<kType> row(p_.logits, row_index);
     const float temperature = p_.temperature[p_.entry(row_index)];
     const auto sum_range = [&](int64_t first, int64_t last) {
+      const KeepSubnormals subnormals(temperature);
       for (int64_t chunk = first; chunk < last; ++chunk) {
         const int64_t begin = chunk * detail::kCpuChunk, end = std::min(begin + detail::kCpuChunk, row.n);
         chunks_[chunk] =

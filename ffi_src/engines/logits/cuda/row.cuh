@@ -42,6 +42,12 @@ struct alignas(16) LogitVector {
 
   uint32_t words[4];
 
+  // All logits are -inf.
+  __device__ static LogitVector masked() {
+    constexpr uint32_t kWord = kMinusInfinityBits<kType> * (kPerWord == 2 ? 0x10001u : 1u);
+    return {{kWord, kWord, kWord, kWord}};
+  }
+
   __device__ Bits bits(int i) const { return words[i / kPerWord] >> (i % kPerWord * 16); }
 
   __device__ float operator[](int i) const {
@@ -57,16 +63,49 @@ struct alignas(16) LogitVector {
     return reinterpret_cast<const uint32_t&>(larger);
   }
 
-  // The largest logit of `count` vectors, or NaN if one of them is.
-  __device__ static float max(const LogitVector* vectors, int count) {
+  // The largest logit of the vectors, or NaN if one of them is.
+  template <int kCount>
+  __device__ static float max(const LogitVector (&vectors)[kCount]) {
     LogitVector best = vectors[0];
 #pragma unroll
-    for (int i = 1; i < 4 * count; ++i)
+    for (int i = 1; i < 4 * kCount; ++i)
       best.words[0] = max_of_words(best.words[0], vectors[i / 4].words[i % 4]);
     return kPerWord == 1 ? best[0] : max_or_nan(best[0], best[1]);
   }
 
-  __device__ float max() const { return max(this, 1); }
+  // kCount adjacent lanes hold kCount runs of logits, each lane one vector of every run. This returns the
+  // maximum of run i to the i-th of those lanes. In each step, a lane hands half of its runs to another.
+  template <int kCount>
+  __device__ static Bits max_of_own_run(const LogitVector (&vectors)[kCount]) {
+    uint32_t best[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const uint32_t* words = vectors[i].words;
+      best[i] = max_of_words(max_of_words(words[0], words[1]), max_of_words(words[2], words[3]));
+    }
+#pragma unroll
+    for (int half = kCount / 2; half > 0; half /= 2) {
+      const bool is_upper = threadIdx.x & half;
+#pragma unroll
+      for (int i = 0; i < kCount / 2; ++i) {
+        if (i >= half) continue;
+        const uint32_t kept = is_upper ? best[i + half] : best[i],
+                       given = is_upper ? best[i] : best[i + half];
+        best[i] = max_of_words(kept, __shfl_xor_sync(kAllLanes, given, half));
+      }
+    }
+    return kPerWord == 1 ? best[0] : max_of_words(best[0], best[0] >> 16);
+  }
+
+  // Writes those logits that lie inside a row of n, from position `first` on, where the row is aligned.
+  __device__ void store(Bits* row, uint32_t n, uint32_t first) const {
+    Bits* to = row + static_cast<int32_t>(first);
+    if (first < n && first + kSize <= n) return void(*reinterpret_cast<LogitVector*>(to) = *this);
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      if (first + i < n) to[i] = bits(i);
+    }
+  }
 };
 
 // Positions are unsigned, and those before the row wrap around, so that `< n` tests both of its ends.
@@ -80,8 +119,6 @@ struct LogitRow {
   const Bits* data;
   uint32_t n;
 
-  __device__ LogitRow(const Bits* data, uint32_t n) : data(data), n(n) {}
-
   // `logits` must be part of a __grid_constant__.
   __device__ LogitRow(const Logits& logits, int64_t row)
       : data(reinterpret_cast<const Bits*>(logits.data) + map_entry(logits.map, row) * logits.n),
@@ -89,42 +126,31 @@ struct LogitRow {
 
   __device__ float operator[](uint32_t position) const { return widen_logit<kType>(__ldg(data + position)); }
 
-  // How many logits before the row its first vector begins. A kernel whose results don't depend on how
-  // logits are grouped loads from the positions `i * kSize - skew()`, which is quickest.
+  // How many logits the row begins after a multiple of 16 bytes.
   __device__ uint32_t skew() const { return reinterpret_cast<uintptr_t>(data) % 16 / sizeof(Bits); }
 
-  // The logits from position `first` on.
-  __device__ Vector load(uint32_t first) const {
-    Vector vectors[1];
-    load(first, 0, vectors);
-    return vectors[0];
-  }
-
-  // Fills vectors[i] from position `first + i * stride` on, with all loads in flight at once. The stride is a
-  // multiple of kSize.
-  template <int kCount>
-  __device__ void load(uint32_t first, uint32_t stride, Vector (&vectors)[kCount]) const {
-    const uint32_t offset = (first + skew()) % kSize, begin = first - offset;
-    const uint32_t length = (kCount - 1) * stride + (offset ? 2 * kSize : kSize);
-    if (begin < n && begin + length <= n && offset == 0) {
+  // Fills vectors[i] from position first(i) on, with all loads in flight at once. The positions lie multiples
+  // of kSize apart.
+  template <int kCount, class First>
+  __device__ void load(First first, Vector (&vectors)[kCount]) const {
+    const uint32_t offset = (first(0) + skew()) % kSize, reach = offset ? 2 * kSize - 1 : kSize - 1;
+    bool is_inside = true;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) vectors[i] = load_aligned(first + i * stride);
-    } else if (begin < n && begin + length <= n) {
-      Vector next[kCount];
+    for (int i = 0; i < kCount; ++i) is_inside &= first(i) - offset < max(n, reach) - reach;
+    if (!is_inside) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        vectors[i] = load_aligned(begin + i * stride);
-        next[i] = load_aligned(begin + i * stride + kSize);
-      }
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) vectors[i] = shifted(vectors[i], next[i], offset * sizeof(Bits));
-    } else {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) vectors[i] = load_padded(first + i * stride);
+      for (int i = 0; i < kCount; ++i) vectors[i] = load_padded(first(i));
+      return;
     }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) vectors[i] = load_aligned(first(i) - offset);
+    if (offset == 0) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      vectors[i] = shifted(vectors[i], load_aligned(first(i) - offset + kSize), offset * sizeof(Bits));
   }
 
-  // For a vector that lies inside the row.
+  // Loads a vector that is aligned and lies inside the row.
   __device__ Vector load_aligned(uint32_t first) const {
     const uint4 v = __ldg(reinterpret_cast<const uint4*>(data + first));
     return {{v.x, v.y, v.z, v.w}};
@@ -147,8 +173,10 @@ struct LogitRow {
     return vector;
   }
 
+  // Loads a vector from anywhere, one logit at a time.
   __device__ Vector load_padded(uint32_t first) const {
     const Bits* from = data + static_cast<int32_t>(first);
+    asm volatile("" : "+l"(from));  // or else the compiler keeps an address for each logit in registers
     Vector vector{};
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {

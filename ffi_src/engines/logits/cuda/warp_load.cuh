@@ -15,14 +15,13 @@ __device__ __forceinline__ void load_in_warp(const LogitRow<kType>& row, uint32_
                                              LogitVector<kType> (&vectors)[kCount]) {
   using Vector = LogitVector<kType>;
   constexpr uint32_t kSize = Vector::kSize, kStride = kWarp * kSize;
-  constexpr uint32_t kPadding = kMinusInfinityBits<kType> * (Vector::kPerWord == 2 ? 0x10001u : 1u);
   const uint32_t lane = threadIdx.x % kWarp, offset = (begin + row.skew()) % kSize, start = begin - offset;
   const uint32_t first = start + lane * kSize, whole_end = max(row.n, kSize - 1) - (kSize - 1);
 
   Vector aligned[kCount + 1];
 #pragma unroll
   for (int i = 0; i <= kCount; ++i) {
-    aligned[i] = {{kPadding, kPadding, kPadding, kPadding}};
+    aligned[i] = Vector::masked();
     const bool is_needed = i < kCount || (lane == 0 && offset != 0);
     if (is_needed && first + i * kStride < whole_end) aligned[i] = row.load_aligned(first + i * kStride);
   }

@@ -82,9 +82,10 @@ class Sampler {
       : p_(p), n_(p.logits.n), chunks_(ceil_div(n_, kChunk)), bests_(chunks_), sums_(chunks_) {}
 
   void run(int64_t row) {
-    const Row x{{p_.logits, row},
-                Filters(p_.temperature[row], p_.top_k[row], p_.top_p[row], p_.min_p[row], n_),
-                find_bests({p_.logits, row})};
+    const KeepSubnormals for_temperature(p_.temperature[row]), for_min_p(p_.min_p[row]);
+    const Filters filters(p_.temperature[row], p_.top_k[row], p_.top_p[row], p_.min_p[row], n_);
+    const float max = find_bests({p_.logits, row});
+    const Row x{{p_.logits, row}, filters, max, {filters.temperature, max}};
     if (p_.filtered) {
       Stored* out = reinterpret_cast<Stored*>(p_.filtered) + row * n_;
       if (is_void(x.max)) return void(std::copy_n(x.logits.data, n_, out));
@@ -102,8 +103,7 @@ class Sampler {
     LogitRow<kType> logits;
     Filters filters;
     float max;
-
-    float weight(float logit) const { return filters.temperature.weight(logit, max); }
+    Weights weights;
   };
 
   // Whether the token stays. Compilers vectorise this, unlike a comparison of ranks.
@@ -135,7 +135,7 @@ class Sampler {
     const int64_t first = chunk * kChunk;
     for (int i = 0; i < count; ++i) {
       const float logit = x.logits[first + i];
-      weights[i] = pick(is_kept(logit, uint32_t(first) + i, cut), x.weight(logit), 0);
+      weights[i] = pick(is_kept(logit, uint32_t(first) + i, cut), x.weights(logit), 0);
     }
     if (count < kChunk) std::fill(weights.begin() + count, weights.end(), 0);
     return weights;
@@ -196,10 +196,11 @@ class Sampler {
     if (f.top_k) cut = cut_at(x, f.top_k, cut, [](float) { return 1.0; });
     if (!f.has_top_p()) return cut;
     const double total = add_up(x, cut);
-    // All that are lighter than (1 - top_p) times the mean hold less than top_p leaves over.
-    const float gap = (0.01 - std::log2((1 - f.top_p) * total / n_)) / f.temperature.scale;
-    cut = std::min({cut, min_p_cut, cut_beyond(gap, x.max)});
-    return cut_at(x, f.top_p * total, cut, [&](float logit) { return double{x.weight(logit)}; });
+    // The tokens lighter than (1 - top_p) times the mean weigh less together than top_p drops, so they all
+    // go.
+    const float gap = (0.01 - std::log2((1 - f.top_p) * total / n_)) / x.weights.scale;
+    cut = std::min({cut, min_p_cut, cut_beyond(gap, x.max, f.temperature)});
+    return cut_at(x, f.top_p * total, cut, [&](float logit) { return double{x.weights(logit)}; });
   }
 
   void filter(const Row& x, Rank cut, Stored* out) const {
@@ -233,7 +234,7 @@ class Sampler {
       if (weights[i] > 0) token = chunk * kChunk + i;
     }
     p_.tokens[row] = token;
-    p_.log_probs[row] = x.filters.temperature.exponent(x.logits[token], x.max) * kLn2 - std::log(total);
+    p_.log_probs[row] = x.weights.exponent(x.logits[token]) * kLn2 - std::log(total);
   }
 
   const Sample& p_;

@@ -6,42 +6,21 @@
 
 namespace gatherops::sampling {
 
-// A vector from each of four places.
-template <FloatType kType>
-__device__ __forceinline__ void gather(const LogitRow<kType>& logits, const uint32_t (&firsts)[kTileVectors],
-                                       LogitVector<kType> (&vectors)[kTileVectors]) {
-  const uint32_t skew = logits.skew(), size = logits.kSize;
-  bool is_inside = true;
-#pragma unroll
-  for (uint32_t first : firsts) is_inside &= first >= skew && first + (skew ? 2 * size : size) <= logits.n;
-  if (!is_inside) {
-#pragma unroll
-    for (int v = 0; v < kTileVectors; ++v) vectors[v] = logits.load_padded(firsts[v]);
-    return;
-  }
-#pragma unroll
-  for (int v = 0; v < kTileVectors; ++v) vectors[v] = logits.load_aligned(firsts[v] - skew);
-  if (skew == 0) return;
-#pragma unroll
-  for (int v = 0; v < kTileVectors; ++v) {
-    const LogitVector<kType> next = logits.load_aligned(firsts[v] - skew + size);
-    vectors[v] = logits.shifted(vectors[v], next, skew * sizeof(LogitBits<kType>));
-  }
-}
-
 constexpr uint32_t kTooMany = UINT32_MAX;
 
 // Lists the tokens of at least `least` and returns their number, or kTooMany if a pass would serve better.
-// The last quarter of the list holds the chunks to read.
+// It first queues the chunks whose best is such a token in the last quarter of the list, and then reads
+// those.
 template <FloatType kType>
-__device__ __forceinline__ uint32_t list_from_chunks(const Row<kType> row, float least) {
+__device__ __forceinline__ uint32_t list_from_chunks(float least) {
+  const Row<kType> row = shared<Row<kType>>();
   using Vector = LogitVector<kType>;
   __shared__ uint32_t queued, listed;
   const uint32_t capacity = row.layout.capacity / 4 * 3,
                  max_queued = min(row.layout.capacity / 2, row.chunks() / 4 * 3);
   Key* list = list_memory<Key>();
   uint32_t* queue = reinterpret_cast<uint32_t*>(list + capacity);
-  // If each of a few chunks has such a token, so have most.
+  // If all of 32 evenly spaced chunks have such a token, then most likely too many have.
   const uint32_t probed = row.chunks() / kWarp * lane_index();
   if (__all_sync(kAllLanes, widen_logit<kType>(row.bests()[probed]) >= least)) return kTooMany;
   if (threadIdx.x == 0) queued = listed = 0;
@@ -77,18 +56,17 @@ __device__ __forceinline__ uint32_t list_from_chunks(const Row<kType> row, float
       if (entry + v * groups < count) valid |= ((1u << row.kSize) - 1) << v * row.kSize;
     }
     Vector vectors[kTileVectors];
-    gather(row.logits, firsts, vectors);
+    row.logits.load([&](int v) { return firsts[v]; }, vectors);
     append(row.at_least(vectors, least) & valid, &listed, capacity, [&](uint32_t slot, uint32_t bit) {
-      const uint32_t position = queue[entry + bit / row.kSize * groups] + within + bit % row.kSize;
-      list[slot] = row.key_of(row.logits[position], position);
+      list[slot] = row.key_at(queue[entry + bit / row.kSize * groups] + within + bit % row.kSize);
     });
   }
   __syncthreads();
   return listed <= capacity ? listed : kTooMany;
 }
 
-// Neighbours in the list mostly come from one tile. So a warp's lanes lie far apart, and their atomics on the
-// tiles seldom meet.
+// Deals the listed keys out to the block's threads. Neighbours in the list mostly come from one tile, so a
+// warp's lanes take keys that lie far apart, and their atomics on the tiles seldom meet.
 template <class F>
 __device__ __forceinline__ void for_each_listed(uint32_t count, F f) {
   const uint32_t run = (count + kWarp - 1) / kWarp | 1;  // an odd length spreads the lanes over the banks
@@ -99,11 +77,14 @@ __device__ __forceinline__ void for_each_listed(uint32_t count, F f) {
 
 constexpr uint32_t kFinalists = 2 * kWarp;
 
-// Among the listed keys from `begin` up to `end`, of which there are `at_most`, the cut after the first at
-// which the running sum exceeds the threshold, or else kNoCut. A token adds its weight times `unit`, or 1.
+// The cut after the first key at which the running sum exceeds the threshold, or else kNoCut. Only the listed
+// keys from `begin` up to `end` count, of which there are `at_most`. Each adds its weight times `unit`, or 1
+// if that is 0. Histograms narrow the range until it holds few finalists, which are then ranked one by one.
+// It is not inlined, so that top_p after top_k finds its instructions in the cache.
 template <FloatType kType>
-__device__ __forceinline__ Rank select_in_list(const Row<kType> row, uint32_t listed, uint32_t at_most,
-                                               Key begin, Key end, float unit, uint32_t threshold) {
+__device__ __noinline__ Rank select_in_list(uint32_t listed, uint32_t at_most, Key begin, Key end, float unit,
+                                            uint32_t threshold) {
+  const Row<kType> row = shared<Row<kType>>();
   constexpr uint32_t kBits = 9;
   __shared__ Key keys[kFinalists];
   __shared__ uint32_t measures[kFinalists], counter;
@@ -148,9 +129,8 @@ __device__ __forceinline__ Rank select_in_list(const Row<kType> row, uint32_t li
   for (uint32_t i = warp_index(); i < count; i += warp_count()) {
     const Key key = keys[i];
     const uint32_t before = warp_sum((low_key < key ? low_measure : 0) + (high_key < key ? high_measure : 0));
-    if (before <= threshold && threshold - before < measures[i] && lane_index() == 0) {
-      cut = rank_of(row.logit_of(key), row.position_of(key) + 1);
-    }
+    if (before <= threshold && threshold - before < measures[i] && lane_index() == 0)
+      cut = row.cut_after(key);
   }
   __syncthreads();
   return cut;

@@ -1,6 +1,6 @@
-// The quick end of a search whose list is short and holds all tokens that stay, as for most values of top_k
-// and min_p. An enumeration sort orders the list twice, by rank and by position. One warp then finds the cut
-// in the first order and draws in the second. Nothing is read from global memory.
+// A quicker way to the cut and the draw, where the list is short and holds all tokens that stay, as it does
+// for most values of top_k and min_p. An enumeration sort orders the list twice, by rank and by position. One
+// warp then finds the cut in the first order and draws in the second. Nothing is read from global memory.
 #pragma once
 
 #include "ops/sample/cuda/row.cuh"
@@ -14,19 +14,17 @@ constexpr uint32_t kShortList = kBins * sizeof(uint32_t) / (2 * sizeof(Key));
 __device__ __forceinline__ Key* by_rank() { return reinterpret_cast<Key*>(shared_bins()); }
 __device__ __forceinline__ Key* by_position() { return by_rank() + kShortList; }
 
-// It ends with a barrier.
 template <FloatType kType>
 __device__ __forceinline__ void sort_short_list(uint32_t count) {
   const Key* list = list_memory<Key>();
-#pragma unroll 1
-  for (uint32_t i = threadIdx.x; i < 2 * count; i += blockDim.x) {
+  for_each_index(2 * count, [&](uint32_t i) {
     const bool is_second = i >= count;
     const Key key = list[i - is_second * count], mask = is_second ? Row<kType>::kPositionBits : ~Key{0};
     uint32_t place = 0;
 #pragma unroll 4
     for (uint32_t j = 0; j < count; ++j) place += (list[j] & mask) < (key & mask);
     (is_second ? by_position() : by_rank())[place] = key;
-  }
+  });
   __syncthreads();
 }
 
@@ -46,7 +44,7 @@ __device__ __noinline__ Reach reach_in(const Key* keys, uint32_t count, Key end,
 #pragma unroll
   for (uint32_t i = 0; i < kItems; ++i) {
     const uint32_t index = lane_index() * kItems + i;
-    const uint64_t weight = row.fixed(row.weights(row.logit_of(keys[index])));
+    const uint64_t weight = row.fixed_weight(row.logit_of(keys[index]));
     through[i] = sum += index < count && keys[index] < end ? weight : 0;
   }
   const uint64_t before = warp_scan(sum) - sum, total = __shfl_sync(kAllLanes, before + sum, kWarp - 1);
@@ -57,12 +55,15 @@ __device__ __noinline__ Reach reach_in(const Key* keys, uint32_t count, Key end,
   return {total, warp_sum(within)};
 }
 
-// The cut for top_k and top_p. It is kUnsettled if the list ends before that, unless it `is_complete`.
-// `total` is the row's weight, which is needed only for top_p without top_k.
+// Sorts the list and finds the cut for top_k and top_p. It returns kUnsettled if the list ends too early,
+// which it cannot if it `is_complete`, that is, holds all that min_p keeps. `total` is the row's weight,
+// which is needed only for top_p without top_k.
 template <FloatType kType>
 __device__ __forceinline__ Rank cut_in_short_list(const Row<kType>& row, uint32_t listed,
                                                   const Filters& filters, float total, bool is_complete) {
   __shared__ Rank cut;
+  sort_short_list<kType>(listed);
+  if (!filters.top_k && !filters.has_top_p()) return kNoCut;
   if (warp_index() == 0) {
     const uint32_t count = filters.top_k ? min(filters.top_k, listed) : listed;
     uint32_t last = count - 1;
@@ -77,9 +78,7 @@ __device__ __forceinline__ Rank cut_in_short_list(const Row<kType>& row, uint32_
       is_reached |= !filters.top_k && index < count;
       last = min(last, index);
     }
-    const Key key = by_rank()[last];
-    if (lane_index() == 0)
-      cut = is_reached ? rank_of(row.logit_of(key), row.position_of(key) + 1) : kUnsettled;
+    if (lane_index() == 0) cut = is_reached ? row.cut_after(by_rank()[last]) : kUnsettled;
   }
   __syncthreads();
   return cut;

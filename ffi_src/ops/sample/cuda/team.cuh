@@ -1,83 +1,41 @@
-// The threads that share a row: one block, or the blocks of a cluster. The first block leads. The others only
-// help with passes over the whole row, and write what they find into the leader's shared memory.
+// The threads that share a row, and the steps that a block takes together.
+//
+// A team is one block, or the blocks of a cluster. The first block leads. The others only help with passes
+// over the whole row, and write what they find into the leader's shared memory.
 #pragma once
 
+#include "base/cuda/cluster.cuh"
 #include "engines/scan/cuda/block_scan.cuh"
+#include "ops/sample/plan.h"
 
 namespace gatherops::sampling {
+
+constexpr uint32_t kLeader = 0;
 
 __device__ __forceinline__ uint32_t warp_index() { return threadIdx.x / kWarp; }
 __device__ __forceinline__ uint32_t warp_count() { return blockDim.x / kWarp; }
 
-struct Team {
-  __device__ static uint32_t blocks() {
-#if __CUDA_ARCH__ >= 900
-    return __clusterSizeInBlocks();
-#else
-    return 1;
-#endif
-  }
+__device__ __forceinline__ uint32_t warp_in_team() {
+  return warp_index() * Cluster::blocks() + Cluster::block();
+}
+__device__ __forceinline__ uint32_t team_warps() { return warp_count() * Cluster::blocks(); }
 
-  __device__ static uint32_t block() {
-#if __CUDA_ARCH__ >= 900
-    return __clusterRelativeBlockRank();
-#else
-    return 0;
-#endif
-  }
+// Like `Cluster::in_block`, but a block reaches its own memory directly, which is quicker.
+template <class T>
+__device__ __forceinline__ T* in_team_block(T* shared, uint32_t block) {
+  return block == Cluster::block() ? shared : Cluster::in_block(shared, block);
+}
 
-  // Which row is the team's.
-  __device__ static uint32_t index() {
-#if __CUDA_ARCH__ >= 900
-    return __clusterIdx().x;
-#else
-    return blockIdx.x;
-#endif
-  }
+// Deals the indices below `count` out to the block's threads. Unrolling would only cost instruction fetches.
+template <class F>
+__device__ __forceinline__ void for_each_index(uint32_t count, F f) {
+#pragma unroll 1
+  for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) f(i);
+}
 
-  __device__ static uint32_t warp() { return warp_index() * blocks() + block(); }
-  __device__ static uint32_t warps() { return warp_count() * blocks(); }
-
-  __device__ static void sync() {
-#if __CUDA_ARCH__ >= 900
-    if (blocks() > 1) return __cluster_barrier_arrive(), __cluster_barrier_wait();
-#endif
-    __syncthreads();
-  }
-
-  // A block's shared memory may be written only once it runs.
-  __device__ static void wait_for_all_blocks() {
-#if __CUDA_ARCH__ >= 900
-    if (blocks() > 1) __cluster_barrier_arrive_relaxed(), __cluster_barrier_wait();
-#endif
-  }
-
-  // The two halves of a last `sync`, between which the leader works on alone.
-  __device__ static void dismiss() {
-#if __CUDA_ARCH__ >= 900
-    if (blocks() > 1) __cluster_barrier_arrive_relaxed();
-#endif
-  }
-
-  __device__ static void leave() {
-#if __CUDA_ARCH__ >= 900
-    if (blocks() > 1) __cluster_barrier_wait();
-#endif
-  }
-
-  template <class T>
-  __device__ static T* in_block(T* shared, uint32_t other) {
-#if __CUDA_ARCH__ >= 900
-    if (other != block()) return static_cast<T*>(__cluster_map_shared_rank(shared, other));
-#endif
-    return shared;
-  }
-
-  template <class T>
-  __device__ static T* in_leader(T* shared) {
-    return in_block(shared, 0);
-  }
-};
+__device__ __forceinline__ void clear(uint32_t* words, uint32_t count) {
+  for_each_index(count / 4, [&](uint32_t i) { reinterpret_cast<uint4*>(words)[i] = {}; });
+}
 
 // The block's one T in shared memory, which no constructor has run on.
 template <class T>
@@ -96,7 +54,7 @@ __device__ __forceinline__ void atomic_add_wide(uint64_t* sum, uint64_t value) {
   atomic_add_wide(reinterpret_cast<uint32_t*>(sum), reinterpret_cast<uint32_t*>(sum) + 1, value);
 }
 
-// Lane i gets the value of the block's warp i, or `neutral`. It needs a barrier between two calls for a type.
+// Gives lane i the value of the block's warp i, or `neutral`. Two calls for one type need a barrier between.
 template <class T>
 __device__ __forceinline__ T from_warps(T warp_value, T neutral) {
   __shared__ T values[kWarp];
@@ -134,10 +92,10 @@ struct Crossing {
   int index;  // negative if the sum never does
 };
 
-constexpr int kScanThreads = 128;  // which every block has
+constexpr int kScanThreads = kMinThreads;
 
-// A block finds it among values that its threads have just written. The threshold is a function of the total.
-// Only a few warps scan, because more would wait for each other's shuffles.
+// Finds the crossing among values that the block has just written. The threshold is a function of their
+// total. Only a few warps scan, because more would wait for each other's shuffles.
 template <class T, class Threshold>
 __device__ __forceinline__ Crossing<T> block_crossing(const T* values, uint32_t count,
                                                       Threshold threshold_for) {

@@ -25,6 +25,7 @@ void score_rows(const ScoreTokens& p, int64_t first_row, int64_t last_row, const
     const int64_t position = clamp(token, 0, holder.n - 1);
     const int32_t key = holder.key(position);
     std::atomic<int32_t> ahead = 0;
+    const KeepSubnormals subnormals(p.temperature[p.entry(i)]);
     const Softmax softmax = find_softmax(i, [&](int64_t begin, int64_t end) {
       const int64_t ties_end = clamp(token, begin, end);
       ahead += vectorized(

@@ -2,13 +2,12 @@
 // type. A warp writes a tile, and then again those of up to 32 picks that lie in it. More picks are left to
 // a second kernel.
 #include "base/paths.h"
-#include "engines/logits/cuda/warp_load.cuh"
+#include "engines/logits/cuda/softmax.cuh"
 #include "ops/score/problem.h"
 
 namespace gatherops {
 namespace {
 
-constexpr int kThreads = 128, kWarps = kThreads / kWarp;
 constexpr int kVectors = 4;  // of each lane
 
 template <FloatType kType>
@@ -34,8 +33,7 @@ struct GradientRow {
   __device__ GradientRow(const SoftmaxGradient& p, int64_t row)
       : logits(p.logits, row),
         out(static_cast<LogitBits<kType>*>(p.gradient) + row * p.logits.n),
-        formula{Temperature(load_option(p.temperature, row)), load_option(p.max, row),
-                load_option(p.constant, row), load_option(p.slope, row)} {}
+        formula(p.formula([&](const PerRow<float>& operand) { return load_option(operand, row); })) {}
 
   // `first` is a position at which the gradient is aligned, perhaps outside the row.
   __device__ void write_vector(uint32_t first, const Vector& x) const {
@@ -44,27 +42,19 @@ struct GradientRow {
     for (int i = 0; i < 4; ++i) {
       result.words[i] = narrow<kType>(formula(x[i * x.kPerWord]), formula(x[(i + 1) * x.kPerWord - 1]));
     }
-    LogitBits<kType>* to = out + static_cast<int32_t>(first);
-    if (first < logits.n && first + x.kSize <= logits.n) {
-      *reinterpret_cast<Vector*>(to) = result;
-    } else {
-#pragma unroll
-      for (int i = 0; i < x.kSize; ++i) {
-        if (first + i < logits.n) to[i] = result.bits(i);
-      }
-    }
+    result.store(out, logits.n, first);
   }
 
   __device__ void write_pick(uint32_t position, float addend) const {
-    if (position < logits.n) out[position] = narrow<kType>(__fadd_rn(formula(logits[position]), addend));
+    if (position < logits.n) out[position] = narrow<kType>(formula(logits[position], addend));
   }
 };
 
 template <FloatType kType>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kSoftmaxThreads)
     write_tiles(const __grid_constant__ SoftmaxGradient p, Divisor<uint64_t> tiles, uint32_t picks) {
   constexpr int kSize = LogitVector<kType>::kSize, kStride = kWarp * kSize;
-  const int64_t tile = warp_in_grid<kThreads>(), row_index = tiles.quotient(tile);
+  const int64_t tile = warp_in_grid<kSoftmaxThreads>(), row_index = tiles.quotient(tile);
   if (row_index >= p.rows) return;
   const unsigned lane = threadIdx.x % kWarp;
   // Tiles begin where the gradient is aligned.
@@ -85,9 +75,9 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <FloatType kType>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kSoftmaxThreads)
     write_picks(const __grid_constant__ SoftmaxGradient p, Divisor<uint64_t> k) {
-  const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x, row = k.quotient(index),
+  const int64_t index = int64_t{blockIdx.x} * kSoftmaxThreads + threadIdx.x, row = k.quotient(index),
                 i = index - row * p.k;
   if (row < p.rows) GradientRow<kType>(p, row).write_pick(p.pick(row, i), p.addend(row, i));
 }
@@ -101,11 +91,11 @@ void run(const SoftmaxGradient& p, Stream stream) {
     const int64_t tiles =
         ceil_div(p.logits.n + (is_aligned ? 0 : LogitVector<kType>::kSize - 1), kTile<kType>);
     const bool has_few_picks = take_path("softmax_gradient.few_picks", p.k <= kWarp);
-    launch(write_tiles<kType>, {ceil_div(p.rows * tiles, kWarps), kThreads}, stream, p,
-           Divisor<uint64_t>(tiles), uint32_t(has_few_picks ? p.k : 0));
+    launch(write_tiles<kType>, grid_of_warps(p.rows * tiles), stream, p, Divisor<uint64_t>(tiles),
+           uint32_t(has_few_picks ? p.k : 0));
     if (has_few_picks) return;
     note_path("softmax_gradient.many_picks");
-    launch(write_picks<kType>, {ceil_div(p.rows * p.k, kThreads), kThreads}, stream, p,
+    launch(write_picks<kType>, grid_of_warps(ceil_div(p.rows * p.k, kWarp)), stream, p,
            Divisor<uint64_t>(p.k));
   });
 }

@@ -4,29 +4,30 @@
 #include "base/cuda/prefetch.cuh"
 #include "base/paths.h"
 #include "engines/logits/cuda/softmax.cuh"
+#include "ops/score/plan.h"
 #include "ops/score/problem.h"
 
 namespace gatherops {
 namespace {
 
-constexpr int kThreads = 128, kWarps = kThreads / kWarp;
-
+using namespace scoring;
 using ChunkScore = ScoreTokens::ChunkScore;
 
 template <FloatType kType>
 struct Token {
   int64_t id;
-  float logit;
+  float logit, temperature;
 
   __device__ Token(const ScoreTokens& p, int64_t row_index)
-      : id(p.tokens[map_entry(p.token_map, p.entry(row_index))]) {
+      : id(p.tokens[map_entry(p.token_map, p.entry(row_index))]),
+        temperature(load_option(p.temperature, p.entry(row_index))) {
     const auto holder =
         p.chosen.data ? LogitRow<kType>(p.chosen, p.entry(row_index)) : LogitRow<kType>(p.logits, row_index);
     logit = holder[clamp(id, 0, holder.n - 1)];
   }
 };
 
-// How many of a lane's logits are NaN, above `logit` or, with kTies, equal to it.
+// Counts those of a lane's logits that are NaN, above `logit` or, with kTies, equal to it.
 template <bool kTies, FloatType kType>
 __device__ int count_above(const SoftmaxChunk<kType>& chunk, float logit) {
   if constexpr (kType == FloatType::kF32) {
@@ -53,7 +54,7 @@ __device__ int count_above(const SoftmaxChunk<kType>& chunk, float logit) {
   }
 }
 
-// How many of a lane's logits rank before the token.
+// Counts those of a lane's logits that rank before the token.
 template <FloatType kType>
 __device__ int count_ahead(const SoftmaxChunk<kType>& chunk, const Token<kType>& token) {
   const bool is_nan = isnan(token.logit);
@@ -73,30 +74,42 @@ __device__ int count_ahead(const SoftmaxChunk<kType>& chunk, const Token<kType>&
 }
 
 template <FloatType kType>
-__device__ void finish(const ScoreTokens& p, int64_t row, const Softmax& softmax, const Token<kType>& token,
-                       int ahead_in_lane) {
-  const int ahead = warp_sum(ahead_in_lane);
-  for (int part = threadIdx.x % kWarp; part < p.parts; part += kWarp) {
+__device__ void score_chunk(const SoftmaxChunk<kType>& chunk, const Token<kType>& token, ChunkScore& score) {
+  const WeightSums sums = chunk.sums(Temperature(token.temperature), LogitVector<kType>::max(chunk.vectors));
+  const int ahead = warp_sum(count_ahead(chunk, token));
+  if (lane_index() == 0) score = {sums, ahead};
+}
+
+// Adds up the scores of a row's chunks, and writes the row's results.
+template <FloatType kType>
+__device__ void finish(const ScoreTokens& p, int64_t row, const Token<kType>& token, const ChunkScore* scores,
+                       uint32_t chunks) {
+  int ahead = 0;
+#pragma unroll 4
+  for (uint32_t i = lane_index(); i < chunks; i += kWarp) ahead += scores[i].ahead;
+  const Softmax softmax(sum_chunks(scores, chunks, Temperature(token.temperature)), token.temperature);
+  ahead = warp_sum(ahead);
+  for (int part = lane_index(); part < p.parts; part += kWarp) {
     p.write(row, part, softmax);
     p.write_scores(row, part, softmax, token.id, token.logit, ahead);
   }
 }
 
 template <FloatType kType>
-__global__ void __launch_bounds__(kThreads) score_rows(const __grid_constant__ ScoreTokens p) {
-  const int64_t row = warp_in_grid<kThreads>();
+__global__ void __launch_bounds__(kSoftmaxThreads)
+    score_rows(const __grid_constant__ ScoreTokens p, uint32_t chunks) {
+  __shared__ ChunkScore of_warps[kSoftmaxThreads / kWarp][kMaxChunksOfWarp];
+  ChunkScore* scores = of_warps[threadIdx.x / kWarp];
+  const int64_t row = warp_in_grid<kSoftmaxThreads>();
   if (row >= p.rows) return;
-  const float temperature = load_option(p.temperature, p.entry(row));
   const Token<kType> token(p, row);
-  int ahead = 0;
-  const WeightSums sums =
-      sum_row(LogitRow<kType>(p.logits, row), temperature,
-              [&](const SoftmaxChunk<kType>& chunk) { ahead += count_ahead(chunk, token); });
-  finish(p, row, Softmax(sums, temperature), token, ahead);
+  const LogitRow<kType> logits(p.logits, row);
+  for (uint32_t i = 0; i < chunks; ++i) score_chunk({logits, i}, token, scores[i]);
+  __syncwarp();
+  finish(p, row, token, scores, chunks);
 }
 
-// Registers hold too few loads to keep memory busy. So each warp also starts a later chunk on its way into
-// L2.
+// Registers hold too few loads to keep memory busy, so each warp also starts a later chunk on its way to L2.
 struct Lookahead {
   static constexpr int kCacheDivisor = 6, kLineBytes = kSoftmaxChunkBytes / kWarp;
 
@@ -114,50 +127,37 @@ struct Lookahead {
 };
 
 template <FloatType kType>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kSoftmaxThreads)
     score_chunks(const __grid_constant__ ScoreTokens p, Divisor<uint64_t> chunks, Lookahead lookahead,
                  ChunkScore* scores) {
-  const int64_t index = warp_in_grid<kThreads>(), row = chunks.quotient(index);
+  const int64_t index = warp_in_grid<kSoftmaxThreads>(), row = chunks.quotient(index);
   if (row >= p.rows) return;
-  const float temperature = load_option(p.temperature, p.entry(row));
   const LogitRow<kType> logits(p.logits, row);
   const SoftmaxChunk<kType> chunk(logits, index - row * chunks.value());
   lookahead.prefetch_after(logits.data + chunk.begin);
-  const Token<kType> token(p, row);
-  const ChunkScore score{chunk.sums(Temperature(temperature)), warp_sum(count_ahead(chunk, token))};
-  if (threadIdx.x % kWarp == 0) scores[index] = score;
+  score_chunk(chunk, Token<kType>(p, row), scores[index]);
 }
 
 template <FloatType kType>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kSoftmaxThreads)
     add_chunk_scores(const __grid_constant__ ScoreTokens p, uint32_t chunks,
                      const ChunkScore* __restrict__ scores) {
-  const int64_t row = warp_in_grid<kThreads>();
-  if (row >= p.rows) return;
-  scores += row * chunks;
-  const float temperature = load_option(p.temperature, p.entry(row));
-  const Token<kType> token(p, row);
-  int ahead = 0;
-#pragma unroll 4
-  for (uint32_t i = threadIdx.x % kWarp; i < chunks; i += kWarp) ahead += scores[i].ahead;
-  const WeightSums sums =
-      sum_chunks(chunks, Temperature(temperature), [=](uint32_t i) { return scores[i].sums; });
-  finish(p, row, Softmax(sums, temperature), token, ahead);
+  const int64_t row = warp_in_grid<kSoftmaxThreads>();
+  if (row < p.rows) finish(p, row, Token<kType>(p, row), scores + row * chunks, chunks);
 }
 
 }  // namespace
 
 void run(const ScoreTokens& p, Stream stream) {
-  const auto warps = [](int64_t count) { return Grid{ceil_div(count, kWarps), kThreads}; };
+  const int64_t chunks = softmax_chunks(p.logits.n, bytes_of(p.logits.type));
   with_logit_type(p.logits.type, [&]<FloatType kType>(FloatTypeConstant<kType>) {
-    if (take_path("score.rows", suits_one_warp(p)))
-      return launch(score_rows<kType>, warps(p.rows), stream, p);
+    if (take_path("score.rows", suits_one_warp(p.rows, chunks, multiprocessors())))
+      return launch(score_rows<kType>, grid_of_warps(p.rows), stream, p, uint32_t(chunks));
     note_path("score.chunks");
-    const int64_t chunks = softmax_chunks(p.logits.n, bytes_of(kType));
     ChunkScore* scores = Workspace(p.scratch).take<ChunkScore>(p.rows * chunks);
-    launch(score_chunks<kType>, warps(p.rows * chunks), stream, p, Divisor<uint64_t>(chunks), Lookahead(p),
-           scores);
-    launch(add_chunk_scores<kType>, warps(p.rows), stream, p, uint32_t(chunks), scores);
+    launch(score_chunks<kType>, grid_of_warps(p.rows * chunks), stream, p, Divisor<uint64_t>(chunks),
+           Lookahead(p), scores);
+    launch(add_chunk_scores<kType>, grid_of_warps(p.rows), stream, p, uint32_t(chunks), scores);
   });
 }
 

@@ -15,6 +15,7 @@ void run(const TopLogProbs& p, const ThreadPool& pool) {
     pool.for_ranges(p.rows, p.logits.n * kWeightCost, [&](int64_t begin, int64_t end) {
       SoftmaxFinder<kType> find_softmax(p, pool);
       for (int64_t row = begin; row < end; ++row) {
+        const KeepSubnormals subnormals(p.temperature[p.entry(row)]);
         const Softmax softmax = find_softmax(row, [](int64_t, int64_t) {});
         for (int64_t place = 0, at = p.logits.map(row) * p.k; place < p.k; ++place, ++at) {
           const auto value = values.data()[at];

@@ -1,10 +1,5 @@
-// Brackets the cut from a sample of the row, as Floyd and Rivest do to select. The bracket is only likely to
-// hold the cut: the search checks that, so the estimate affects no more than its speed.
-//
-// The sample goes into a histogram of counts. For top_k, its running count from the top estimates the row's.
-// For top_p, a few unsampled tokens at the top may hold most of the weight. But the total is known, so the
-// running weight from the bottom is held against what top_p leaves over. Either sum is a Poisson variable in
-// units of at most its last term, so its square root has a deviation of at most half that term's.
+// Finds a bracket that most likely holds the cut, from what the first pass has left. The search checks the
+// bracket, so a wrong one costs only time.
 #pragma once
 
 #include "ops/sample/cuda/row.cuh"
@@ -16,20 +11,26 @@ constexpr float kMargin = 1.75f;  // 3.5 deviations
 // How far below the maximum the bins reach at most: in logits for top_k, in powers of two for top_p.
 constexpr float kCountedSpan = 64, kWeighedSpan = 32;
 
-// `target` is k, or the weight that top_p leaves over. The maximum is finite, and the bins are clear.
+// Brackets the cut from the sample, as Floyd and Rivest do to select. `target` is k, or the weight that top_p
+// drops. The maximum is finite.
+//
+// The sample goes into a histogram of counts. For top_k, its running count from the top estimates the row's.
+// For top_p, a few unsampled tokens at the top may hold most of the weight, so the sum runs from the bottom.
+// Either sum is a Poisson variable in units of at most its last term. Its square root therefore has a
+// deviation of at most half the root of that term.
 template <FloatType kType>
 __device__ __forceinline__ Bracket estimate(const Row<kType> row, bool counts, float target) {
   using Vector = LogitVector<kType>;
   constexpr int kRun = kBins / kScanThreads;
   const uint32_t shift = row.layout.sample_shift, words = ((row.chunks() - 1) >> shift) + 1;
-  const float max = row.weights.max;
+  const float max = logit_at(row.top), scale = row.weights.scale * row.weights.factor;
   uint32_t *sample = list_memory<uint32_t>(), *bins = shared_bins();
 
-  // The span follows the spread of a few logits.
+  // The bins span half as much again as 32 of the sampled logits do.
   const uint32_t few = sample[lane_index() * ((row.logits.n / row.kChunk) >> shift) / kWarp];
   const float spread = max + warp_max_or_nan(-widen_logit<kType>(few));
   const float span =
-      fminf(1.5f * spread, counts ? kCountedSpan : fminf(__fdividef(kWeighedSpan, row.weights.scale), 1e30f));
+      fminf(1.5f * spread, counts ? kCountedSpan : fminf(__fdividef(kWeighedSpan, scale), 1e30f));
   const float width = fmaxf(span * (1.0f / kBins), 1e-30f), per_logit = __frcp_rn(width);
   const uint32_t flip = counts ? 0 : kBins - 1;
 #pragma unroll 1
@@ -49,7 +50,7 @@ __device__ __forceinline__ Bracket estimate(const Row<kType> row, bool counts, f
   const bool scans = threadIdx.x < kScanThreads;  // a fixed number, so that the floats are added in one order
   float roots[kRun], sums[kRun], before;
   if (scans) {
-    const float slope = counts ? 0 : -0.5f * width * row.weights.scale;
+    const float slope = counts ? 0 : -0.5f * width * scale;
     float sum = 0;
 #pragma unroll
     for (uint32_t i = 0; i < kRun; ++i) {
@@ -87,16 +88,16 @@ __device__ __forceinline__ Bracket estimate(const Row<kType> row, bool counts, f
 }
 
 constexpr uint32_t kGroups = 256, kGroupSets = kGroups / kWarp, kMaxBoundedK = kGroups / 2;
-// A block's threads are a multiple of this, so that each meets the same groups in every step below.
-constexpr int kThreadStep = kGroups / LogitVector<FloatType::kF32>::kSize;
 
-// For a small k the chunks' bests give a closer bracket, and a sure one. They are dealt out to groups, and
-// those to sets. This is the least depth down to which every set has its share of k in its groups' bests.
-// The row has a chunk for each group, and the bins are clear.
+// A depth down to which at least k tokens lie, for a small k in a row that has a chunk for each group.
+//
+// The chunks are dealt out to 256 groups, and the groups to 8 sets. Each set has k / 8 tokens down to the
+// (k / 8)-th best of its groups' bests, rounded up. So all sets together have k down to the deepest of those.
 template <FloatType kType>
 __device__ __forceinline__ uint32_t depth_with_k_above(const Row<kType>& row, uint32_t k) {
   using Vector = LogitVector<kType>;
   constexpr uint32_t kSize = Vector::kSize, kVectors = kGroups / kSize;
+  static_assert(kThreadStep % kVectors == 0, "a thread must meet the same groups in every step");
   const Vector* bests = reinterpret_cast<const Vector*>(row.bests());
   uint32_t *heights = shared_bins(), *bound = heights + kGroups;  // a height is the complement of a depth
   if (const uint32_t vectors = row.chunks() / kSize; threadIdx.x < vectors) {
@@ -124,6 +125,22 @@ __device__ __forceinline__ uint32_t depth_with_k_above(const Row<kType>& row, ui
   }
   __syncthreads();
   return *bound;
+}
+
+// The bracket for top_k, or else for top_p, which reaches no further than depth `end`. `total` is the row's
+// weight, which is needed only in the second case. The bins must be clear.
+template <FloatType kType>
+__device__ __forceinline__ Bracket likely_bracket(const Row<kType>& row, const Filters& filters, uint32_t end,
+                                                  float total) {
+  const uint32_t k = filters.top_k;
+  if (!k && !filters.has_top_p()) return {end, end};
+  if (k == 1 || row.top == depth_of(kInfinity)) return {row.top, row.top + 1};
+  if (k && k <= kMaxBoundedK && row.chunks() >= kGroups)
+    return {row.top, min(depth_with_k_above(row, k) + 1, end)};
+  Bracket bracket = estimate(row, k, k ? k : (1 - filters.top_p) * total);
+  // If all that top_k keeps fits in the list, the same split serves top_p afterwards.
+  if (k && filters.has_top_p() && k <= row.layout.capacity / 2) bracket.begin = row.top;
+  return {min(bracket.begin, end), min(bracket.end, end)};
 }
 
 }  // namespace gatherops::sampling

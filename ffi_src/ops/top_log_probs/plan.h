@@ -1,0 +1,43 @@
+// When the CUDA kernels select the best k in the same pass as they sum, and the memory that either way needs.
+#pragma once
+
+#include "engines/logits/softmax.h"
+#include "ops/top_k/problem.h"
+
+namespace gatherops::top_logits {
+
+// The fused kernels keep one maximum for each line, which is a run of this many bytes. One block then selects
+// from all the maxima of a row, and from the logits of k lines.
+constexpr int kLineBytes = 128, kMaxFusedK = 256, kMaxLines = 16384;
+
+inline int64_t lines_in(int64_t n, int logit_bytes) {
+  return softmax_chunks(n, logit_bytes) * (kSoftmaxChunkBytes / kLineBytes);
+}
+
+inline bool suits_fusing(int64_t n, int64_t k, int logit_bytes) {
+  return k <= kMaxFusedK && n * logit_bytes > std::max<int64_t>(k * kLineBytes, kSoftmaxChunkBytes) &&
+         lines_in(n, logit_bytes) <= kMaxLines;
+}
+
+struct Arrays {
+  WeightSums* sums;
+  void* logits;                  // the lines' maxima if the kernels are fused, and otherwise top_k's values
+  int32_t* positions = nullptr;  // top_k's, which also gets the scratch that is left
+
+  Arrays(bool is_fused, int64_t rows, int64_t n, int64_t k, int logit_bytes, Workspace& scratch)
+      : sums(scratch.take<WeightSums>(rows * softmax_chunks(n, logit_bytes))),
+        logits(scratch.take<std::byte>(rows * (is_fused ? lines_in(n, logit_bytes) : k) * logit_bytes)) {
+    if (!is_fused) positions = scratch.take<int32_t>(rows * k);
+  }
+};
+
+inline ScratchSize scratch_size(int64_t n, int64_t k, int logit_bytes) {
+  const auto own = [&](bool is_fused) {
+    return Workspace::measure([&](Workspace& w) { Arrays(is_fused, 1, n, k, logit_bytes, w); });
+  };
+  const ScratchSize top_k = TopK::scratch_size(n, k, logit_bytes);
+  const int64_t least = own(false) + top_k.least;
+  return {least, suits_fusing(n, k, logit_bytes) ? std::max(own(true), least) : own(false) + top_k.preferred};
+}
+
+}  // namespace gatherops::top_logits
