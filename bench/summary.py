@@ -17,6 +17,7 @@ LIBRARIES = {
 #: The kinds of row that count as one job. Any other kind is a job of its own.
 _KINDS = {
     "accelerate, whole programs": ["unchanged"],
+    "accelerate, searches and quantiles": ["searchsorted", "isin", "quantiles"],
     "score_tokens, its gradient": ["score_tokens", "score_tokens_grad"],
     "beam_search, with layers": ["beam_search"],
     "route, dispatch, combine": ["dispatch", "combine", "experts_train"],

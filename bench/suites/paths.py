@@ -11,6 +11,7 @@ from bench.work.beams import beam_search_decode, gather_tree
 from bench.work.copies import gather_idx, multiplex, ragged, repeat
 from bench.work.derived import gradient
 from bench.work.experts import combine, dispatch, experts_train
+from bench.work.lookups import isin, quantiles, searchsorted
 from bench.work.sampling import sample
 from bench.work.scoring import score_tokens, score_tokens_grad, top_log_probs
 from bench.work.sorts import argsort, group_by, sort, sort_with_indices, top_k
@@ -192,6 +193,14 @@ _LOGITS: Inputs = {
     ],
 }
 
+_LOOKUPS: Inputs = {
+    "search.tree": [at(searchsorted, (1000, 2**24), "f32"), at(searchsorted, (2**20, 2**20), "f32")],
+    "search.staged_tables": [at(searchsorted, (4096, 128, 128), "f32")],
+    "is_member.shared_set": [at(isin, (4096, 2**20)), at(isin, (500, 2**24))],
+    "select.network": [at(quantiles, (64, 2**18), "f32", axis=0), at(quantiles, (65536, 256), "f32")],
+    "select.spans": [at(quantiles, (2**24,), "f32"), at(quantiles, (16, 2**20), "f32")],
+}
+
 _ON_CPU: Inputs = {
     "cpu.avx2": [
         at(top_k, (8, _V), "f32", k=50),
@@ -231,5 +240,7 @@ def _suite(inputs: Inputs) -> Suite:
     )
 
 
-GPU = _suite(_COPY_ENGINE | _GATHERS | _MULTIPLEXES | _REPEATS | _BACKTRACES | _EXPERTS | _SORTS | _LOGITS)
+GPU = _suite(
+    _COPY_ENGINE | _GATHERS | _MULTIPLEXES | _REPEATS | _BACKTRACES | _EXPERTS | _SORTS | _LOGITS | _LOOKUPS
+)
 CPU = _suite(_ON_CPU)

@@ -56,6 +56,14 @@ def test_axes_of_one_element(kernels, shape):
     check(lambda x: (jnp.median(x, -1), jnp.nanpercentile(x, 50 * Q[:1], -1)), data(*shape), gone=ANY_SORT)
 
 
+def test_long_rows_along_a_leading_axis(kernels):
+    check(
+        lambda x: (jnp.median(x, 0), jnp.nanquantile(x, Q, 1, method="lower")),
+        data(600, 600, 2),
+        gone=ANY_SORT,
+    )
+
+
 def test_rows_of_nans(kernels):
     x = data(4, 50)
     x[1], x[2, 1:] = np.nan, -np.nan

@@ -83,8 +83,8 @@ CALLS = {}
 
 
 PATHS = [
-    (check_search, (100,), (5001,), np.float32, "specials"),
-    (check_search, (2, 30_001), (2, 2500), np.float64, "bits", True, False),
+    (check_search, (100,), (530_001,), np.float32, "specials"),
+    (check_search, (2, 30_001), (2, 270_000), np.float64, "bits", True, False),
     (check_search, (37, 50), (37, 70), jnp.bfloat16),
     (check_search, (3, 1, 900), (1, 5, 3), np.int8),
     (check_is_member, (300,), (5001,)),
@@ -97,7 +97,7 @@ WORK = {
     "search": Work(
         lambda ops, *args: jax.vmap(lambda *a: run(ops, SEARCH, *a, right=True))(*args),
         logits(3, 50_000),
-        logits(3, 40_000),
+        logits(3, 200_000),
     ),
     "is_member": Work(
         lambda ops, *args: run(ops, IS_MEMBER, *args), some_ids(50_000, 15_000), some_ids(50_000, 4000)

@@ -34,12 +34,12 @@ CALLS = {}
 PATHS = [
     (check_select, (70, 7)),
     (check_select, (2, 61, 35), 1, 3, jnp.bfloat16, "specials", (0,)),
-    (check_select, (9, 1000), -1, 5, np.float64),
+    (check_select, (9, 500), -1, 5, np.float64),
     (check_select, (3, 5001), -1, 6, np.float32, "normal"),
     (check_select, (1500, 3), 0, 32, np.float32, "specials", (1,)),
     (check_select, (2, 70_001), -1, 6, np.float32, "normal"),
-    (check_select, (2, 40_001), -1, 9, np.float64),
-    (check_select, (40_001, 2), 0, 2, np.int8, "bits"),
+    (check_select, (2, 60_001), -1, 9, np.float64),
+    (check_select, (60_001, 2), 0, 2, np.int8, "bits"),
 ]
 
 

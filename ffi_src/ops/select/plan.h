@@ -5,8 +5,14 @@
 
 namespace gatherops::selecting {
 
-constexpr int kMaxNetworkRow = 1024;
-constexpr int kMaxRowWithoutScratch = 32768;  // one block takes such a row, even if there is only one
+constexpr int kMaxNetworkRow = 512;
+constexpr int kMaxRowWithoutScratch = 40 << 10;  // one block takes such a row, even if there is only one
+constexpr int kMaxBlockRow = 256 << 10;          // however many rows there are
+
+// Spans cost several launches, but reach the multiprocessors that a block for each row would leave idle.
+constexpr bool spans_pay(int64_t rows, int64_t n, int multiprocessors) {
+  return n > kMaxBlockRow || n * (1 - 1.5 * rows / multiprocessors) > kMaxRowWithoutScratch;
+}
 
 constexpr int kItems = 16;          // elements that a thread of the radix kernels loads at a time
 constexpr int kBinsPerThread = 16;  // of their histograms

@@ -1,6 +1,7 @@
 // Puts each entry's members into a hash set, and looks its queries up there.
 #include "base/cpu/buffer.h"
 #include "base/cpu/thread_pool.h"
+#include "base/cpu/vectors.h"
 #include "ops/is_member/hash_set.h"
 #include "ops/is_member/plan.h"
 #include "ops/is_member/problem.h"
@@ -11,6 +12,19 @@ namespace {
 using namespace membership;
 
 constexpr int kProbeCost = 32;  // as bytes copied
+constexpr int kChunk = 256;     // queries that are hashed at a time, in vectors
+
+template <class Key>
+void look_up(const HashSet<Key>& set, const Key* queries, int64_t m, bool* found) {
+  for (int64_t first = 0; first < m; first += kChunk) {
+    const int count = std::min<int64_t>(kChunk, m - first);
+    KeyWord<Key> keys[kChunk];
+    uint32_t homes[kChunk];
+    for (int i = 0; i < count; ++i) keys[i] = set.codec.encode(queries[first + i]);
+    for (int i = 0; i < count; ++i) homes[i] = set.home(keys[i]);
+    for (int i = 0; i < count; ++i) found[first + i] = set.contains(keys[i], set.slots[homes[i]]);
+  }
+}
 
 template <class Key>
 void answer_entries(const IsMember& p, int64_t begin, int64_t end, const ThreadPool& pool) {
@@ -30,11 +44,8 @@ void answer_entries(const IsMember& p, int64_t begin, int64_t end, const ThreadP
     }
     const Key* queries = reinterpret_cast<const Key*>(p.queries.data) + p.queries.map(entry) * p.m;
     bool* found = p.found + entry * p.m;
-    pool.for_ranges(p.m, kProbeCost, [=](int64_t first, int64_t last) {
-      for (int64_t i = first; i < last; ++i) {
-        const W key = set.codec.encode(queries[i]);
-        found[i] = set.contains(key, set.slots[set.home(key)]);
-      }
+    pool.for_ranges(p.m, kProbeCost, [&](int64_t first, int64_t last) {
+      vectorized([=] { look_up(set, queries + first, last - first, found + first); });
     });
   }
 }

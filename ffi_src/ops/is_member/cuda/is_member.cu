@@ -6,8 +6,8 @@
 // memory, and a second one reads them.
 #include "base/cuda/launch.cuh"
 #include "base/cuda/map_entry.cuh"
-#include "base/cuda/prefetch.cuh"
 #include "base/paths.h"
+#include "engines/lookup/cuda/query_stream.cuh"
 #include "ops/is_member/hash_set.h"
 #include "ops/is_member/plan.h"
 #include "ops/is_member/problem.h"
@@ -39,82 +39,59 @@ __global__ void __launch_bounds__(kLeastThreads)
 }
 
 template <class Key, bool kShared>
-__global__ void __launch_bounds__(kMostThreads)
-    look_up(const __grid_constant__ IsMember p, HashSet<Key> set, int64_t pitch, uint32_t blocks_per_entry) {
+__global__ void __launch_bounds__(QuerySpans::kMostThreads, 1)
+    look_up(const __grid_constant__ IsMember p, HashSet<Key> set, int64_t pitch, QuerySpans spans) {
   using W = KeyWord<Key>;
   extern __shared__ __align__(16) std::byte shared[];
-  const uint32_t entry = blockIdx.x / blocks_per_entry;
-  const Key* queries = reinterpret_cast<const Key*>(p.queries.data) + map_entry(p.queries.map, entry) * p.m;
-  bool* found = p.found + entry * p.m;
-
-  // A warp takes kItems * kWarp adjacent queries at a time, and loads them one turn ahead.
-  const int64_t stride = int64_t{blocks_per_entry} * blockDim.x * kItems;
-  int64_t first =
-      (int64_t{blockIdx.x % blocks_per_entry} * blockDim.x + threadIdx.x - lane_index()) * kItems +
-      lane_index();
-  Key ahead[kItems] = {};
-  const auto load_ahead = [&](int64_t from) {
-    const int left = clamp(p.m - from, 0, kItems * kWarp);
-#pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      if (i * kWarp < left) ahead[i] = __ldcs(queries + from + i * kWarp);
-    }
-  };
-  load_ahead(first);
-
-  const int64_t own = map_entry(p.members.map, entry);
+  QueryStream<Key, uint8_t> stream(spans, p.queries, reinterpret_cast<uint8_t*>(p.found));
+  const int64_t own = map_entry(p.members.map, spans.entry());
   if constexpr (kShared) {
+    const Key* members = reinterpret_cast<const Key*>(p.members.data) + own * p.n;
+    const auto member = [&](uint32_t i) { return __ldg(members + min(i, uint32_t(p.n) - 1)); };
+    Key next = member(threadIdx.x);
     set.slots = reinterpret_cast<W*>(shared);
     for (uint32_t i = threadIdx.x; i <= set.size; i += blockDim.x) set.slots[i] = set.kEmpty;
-    const Key* members = reinterpret_cast<const Key*>(p.members.data) + own * p.n;
-    prefetch_l2(members, p.n);
     __syncthreads();
-    for (uint32_t i = threadIdx.x; i < p.n; i += blockDim.x) insert(set, __ldg(members + i));
+    for (uint32_t i = threadIdx.x; i < p.n; i += blockDim.x)
+      insert(set, std::exchange(next, member(i + blockDim.x)));
     __syncthreads();
   } else {
     set.slots += own * pitch;
   }
 
-  for (; first < p.m; first += stride) {
-    W keys[kItems], held[kItems];
+  stream.run([&]<int kCount>(const Key(&queries)[kCount], uint8_t* found) {
+    W keys[kCount], held[kCount];
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) keys[i] = set.codec.encode(ahead[i]);
-    load_ahead(first + stride);
+    for (int i = 0; i < kCount; ++i)
+      keys[i] = set.codec.encode(queries[i]), held[i] = set.slots[set.home(keys[i])];
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) held[i] = set.slots[set.home(keys[i])];
-    const int left = min(p.m - first, int64_t{kItems * kWarp});
-#pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      const bool is_found = set.contains(keys[i], held[i]);
-      if (i * kWarp < left) found[first + i * kWarp] = is_found;
-    }
-  }
+    for (int i = 0; i < kCount; ++i) found[i] = set.contains(keys[i], held[i]);
+  });
 }
 
 template <class Key>
 void answer(const IsMember& p, Stream stream) {
   using W = KeyWord<Key>;
   const KeyCodec<Key> codec(p.type, false);
+  const int64_t size = slots_for(p.n, std::min(kSharedSetBytes, max_shared_bytes()) / sizeof(W) - 1);
+  const int64_t bytes = (size + 1) * sizeof(W);
+  const bool is_shared = take_path("is_member.shared_set", bytes <= max_shared_bytes());
   // A block has enough threads for its members, and otherwise few, so as to reach more multiprocessors.
   const int64_t share = std::min(p.m, p.batch * p.m / multiprocessors());
-  const int threads = round_up(clamp(std::max(share / kItems, p.n / 2), kLeastThreads, kMostThreads), kWarp);
-  const int64_t resident = multiprocessors() * (kMostThreads / threads);
-  const int64_t blocks = clamp(resident / p.batch, 1, ceil_div(p.m, threads * kItems));
-
-  const int64_t room = std::min(kSharedSetBytes, max_shared_bytes()) / sizeof(W) - 1;
-  if (take_path("is_member.shared_set", kLeastSlotsPerMember * p.n <= room)) {
-    const int64_t size = slots_for(p.n, room);
-    return launch(look_up<Key, true>, {p.batch * blocks, threads, (size + 1) * int64_t{sizeof(W)}}, stream, p,
-                  HashSet<Key>{nullptr, uint32_t(size), codec}, int64_t{0}, uint32_t(blocks));
+  const int64_t wanted = std::max(share / kTurnQueries<Key>, is_shared ? p.n / 2 : 0);
+  const int threads = clamp(std::bit_ceil<uint64_t>(wanted), kLeastThreads, QuerySpans::kMostThreads);
+  const QuerySpans spans(p.batch, p.m, threads, kTurnQueries<Key>);
+  if (is_shared) {
+    return launch(look_up<Key, true>, {p.batch * spans.count, threads, bytes}, stream, p,
+                  HashSet<Key>{nullptr, uint32_t(size), codec}, int64_t{0}, spans);
   }
   note_path("is_member.global_set");
   const int64_t sets = entries_of(p.members.map, p.batch), pitch = scratch_words(p.n);
-  const HashSet<Key> set{Workspace(p.scratch).take<W>(sets * pitch), uint32_t(kLeastSlotsPerMember * p.n),
-                         codec};
+  const HashSet<Key> set{Workspace(p.scratch).take<W>(sets * pitch), uint32_t(slots_for(p.n, 0)), codec};
   check(cudaMemsetAsync(set.slots, 0xff, sets * pitch * sizeof(W), stream));
   launch(build_sets<Key>, {ceil_div(sets * p.n, kLeastThreads), kLeastThreads}, stream, set, pitch,
          reinterpret_cast<const Key*>(p.members.data), sets * p.n, Divisor<uint64_t>(p.n));
-  launch(look_up<Key, false>, {p.batch * blocks, threads}, stream, p, set, pitch, uint32_t(blocks));
+  launch(look_up<Key, false>, {p.batch * spans.count, threads}, stream, p, set, pitch, spans);
 }
 
 }  // namespace

@@ -1,14 +1,15 @@
 // Two kernels, in which each thread bisects for a few queries in step. Queries are read once and places are
 // written once.
 //
-// Where an entry has many queries, a block first copies the elements that the first steps can probe into
-// shared memory, level by level as in a heap, so that the probes of one step spread over the banks. Only the
-// steps below that tree read the table itself.
+// Where there are many queries for each table, a block first copies the elements that the first steps can
+// probe into shared memory, level by level as in a heap, so that the probes of one step spread over the
+// banks. Only the steps below that tree read the table itself.
 //
 // Otherwise a block takes several whole entries. It copies their tables into shared memory if they are short.
 #include "base/cuda/launch.cuh"
 #include "base/cuda/map_entry.cuh"
 #include "base/paths.h"
+#include "engines/lookup/cuda/query_stream.cuh"
 #include "ops/search/plan.h"
 #include "ops/search/problem.h"
 
@@ -32,35 +33,37 @@ __device__ uint32_t start_of_leaf(uint32_t n, uint32_t leaf, int levels) {
   return low;
 }
 
+// Runs `levels` more steps of each search on the table itself, for kTogether searches at a time.
+template <int kTogether, class Key, int kCount>
+__device__ __forceinline__ void probe_table(Bisection<Key> (&searches)[kCount], const Key* table,
+                                            const KeyCodec<Key>& codec, int levels) {
+#pragma unroll
+  for (int first = 0; first < kCount; first += kTogether) {
+#pragma unroll 1
+    for (int level = 0; level < levels; ++level) {
+      Key probes[kTogether];
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) probes[i] = __ldg(table + searches[first + i].middle());
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) searches[first + i].step(codec.encode(probes[i]));
+    }
+  }
+}
+
 // Node 1 is the first probe, and node i is followed by 2 i or 2 i + 1. Each leaf but the first starts at the
 // probe that parts it from the leaf before. The tree has `tree_levels` of the bisection's `levels`.
 template <class Key>
-__global__ void __launch_bounds__(kTreeThreads, resident_blocks(kTreeThreads, sizeof(Key) == 8 ? 1 : 2))
+__global__ void __launch_bounds__(QuerySpans::kMostThreads, 1)
     search_by_tree(const __grid_constant__ Search p, KeyCodec<Key> codec, int levels, int tree_levels,
-                   uint32_t blocks_per_entry) {
+                   QuerySpans spans) {
   using W = KeyWord<Key>;
   extern __shared__ __align__(16) std::byte shared[];
-  const uint32_t leaves = 1u << tree_levels, entry = blockIdx.x / blocks_per_entry;
+  const uint32_t leaves = 1u << tree_levels;
   W* nodes = reinterpret_cast<W*>(shared);
   uint32_t* starts = reinterpret_cast<uint32_t*>(nodes + leaves);
-  const Key* table = entry_of<Key>(p.table, entry, p.n);
-  const Key* queries = entry_of<Key>(p.queries, entry, p.m);
-  int32_t* places = p.places + entry * p.m;
-
-  // A warp takes kItems * kWarp adjacent queries at a time, and loads them one turn ahead.
-  const int64_t stride = int64_t{blocks_per_entry} * blockDim.x * kItems;
-  int64_t first =
-      (int64_t{blockIdx.x % blocks_per_entry} * blockDim.x + threadIdx.x - lane_index()) * kItems +
-      lane_index();
-  Key ahead[kItems] = {};
-  const auto load_ahead = [&](int64_t from) {
-    const int left = clamp(p.m - from, 0, kItems * kWarp);
-#pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      if (i * kWarp < left) ahead[i] = __ldcs(queries + from + i * kWarp);
-    }
-  };
-  load_ahead(first);
+  QueryStream<Key, int32_t> stream(spans, p.queries, p.places);
+  const Key* table = entry_of<Key>(p.table, spans.entry(), p.n);
+  asm volatile("" : "+l"(table));  // or the compiler works it out again for each probe
 
   for (uint32_t leaf = threadIdx.x; leaf < leaves; leaf += blockDim.x) {
     starts[leaf] = start_of_leaf(p.n, leaf, tree_levels);
@@ -72,41 +75,38 @@ __global__ void __launch_bounds__(kTreeThreads, resident_blocks(kTreeThreads, si
   }
   __syncthreads();
 
-  for (; first < p.m; first += stride) {
-    Bisection<Key> searches[kItems];
-    uint32_t offsets[kItems];  // of the nodes, in bytes
+  // A search holds its node's address, which saves an instruction in each step.
+  const uint32_t base = __cvta_generic_to_shared(nodes), to_left = -base, to_right = sizeof(W) - base;
+  stream.run([&]<int kCount>(const Key(&queries)[kCount], int32_t* places) {
+    Bisection<Key> searches[kCount];
+    uint32_t addresses[kCount];
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) searches[i] = {p, codec.encode(ahead[i])}, offsets[i] = sizeof(W);
-    load_ahead(first + stride);
-#pragma unroll 2
+    for (int i = 0; i < kCount; ++i)
+      searches[i] = {p, codec.encode(queries[i])}, addresses[i] = base + sizeof(W);
+#pragma unroll 1
     for (int level = 0; level < tree_levels; ++level) {
 #pragma unroll
-      for (int i = 0; i < kItems; ++i) {
-        const W key = *reinterpret_cast<const W*>(shared + offsets[i]);
-        offsets[i] *= 2;
-        if (key < searches[i].bound) offsets[i] += sizeof(W);
+      for (int i = 0; i < kCount; ++i) {
+        const W key = *static_cast<const W*>(__cvta_shared_to_generic(addresses[i]));
+        addresses[i] = 2 * addresses[i] + (key < searches[i].bound ? to_right : to_left);
       }
     }
+    const auto interval = [&](int i) { return starts + ((addresses[i] - base) / sizeof(W) - leaves); };
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) searches[i].high = starts[offsets[i] / sizeof(W) - leaves + 1];
+    for (int i = 0; i < kCount; ++i) searches[i].high = interval(i)[1];
     if (tree_levels < levels) {
 #pragma unroll
-      for (int i = 0; i < kItems; ++i) searches[i].low = starts[offsets[i] / sizeof(W) - leaves];
-#pragma unroll 1
-      for (int level = tree_levels; level < levels; ++level) {
-        Key probes[kItems];
-#pragma unroll
-        for (int i = 0; i < kItems; ++i) probes[i] = __ldg(table + searches[i].middle());
-#pragma unroll
-        for (int i = 0; i < kItems; ++i) searches[i].step(codec.encode(probes[i]));
-      }
+      for (int i = 0; i < kCount; ++i) searches[i].low = interval(i)[0];
+      // Scattered searches go on one at a time, so that the last probes of each find their sector still in
+      // L1. Sorted queries share their sectors, and gain more from overlapping their loads.
+      int are_close;
+      __match_all_sync(__activemask(), addresses[0], &are_close);
+      are_close ? probe_table<4>(searches, table, codec, levels - tree_levels)
+                : probe_table<1>(searches, table, codec, levels - tree_levels);
     }
-    const int left = min(p.m - first, int64_t{kItems * kWarp});
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      if (i * kWarp < left) places[first + i * kWarp] = searches[i].place(p);
-    }
-  }
+    for (int i = 0; i < kCount; ++i) places[i] = searches[i].place(p);
+  });
 }
 
 // A block takes `entries` entries, or one of the `tiles` of a single entry. With kStaged, each entry has a
@@ -166,20 +166,19 @@ __global__ void __launch_bounds__(kEntryThreads)
 
 template <class Key>
 void launch_tree(const Search& p, Stream stream) {
-  const auto kernel = search_by_tree<Key>;
   // Few queries go to small blocks, which reach more multiprocessors.
-  const int64_t share = ceil_div(p.batch * p.m, multiprocessors() * kItems);
-  const int threads = round_up(clamp(std::min(share, p.m / kItems), kEntryThreads, kTreeThreads), kWarp);
-  const int64_t resident = multiprocessors() * 2 * (kTreeThreads / threads);
-  const int64_t blocks = clamp(resident / p.batch, 1, ceil_div(p.m, threads * kItems));
+  const int64_t share = std::min(p.m, ceil_div(p.batch * p.m, multiprocessors()));
+  const int threads =
+      clamp(std::bit_ceil<uint64_t>(share / kTurnQueries<Key>), kLeastTreeThreads, QuerySpans::kMostThreads);
+  const QuerySpans spans(p.batch, p.m, threads, kTurnQueries<Key>);
   // A level saves each of the block's queries one probe of the table, and costs one for each of its nodes.
-  int tree_levels = std::min({p.levels(), kMaxTreeLevels, int(std::bit_width<uint64_t>(p.m / blocks)) - 1});
-  const auto bytes = [&] {
+  int tree_levels = std::min({p.levels(), kMaxTreeLevels, int(std::bit_width(spans.length)) - 1});
+  const auto bytes = [&]() -> int64_t {
     return ((sizeof(KeyWord<Key>) + sizeof(uint32_t)) << tree_levels) + sizeof(uint32_t);
   };
   while (bytes() > max_shared_bytes()) --tree_levels;
-  launch(kernel, {p.batch * blocks, threads, int64_t(bytes())}, stream, p, KeyCodec<Key>(p.type, false),
-         p.levels(), tree_levels, uint32_t(blocks));
+  launch(search_by_tree<Key>, {p.batch * spans.count, threads, bytes()}, stream, p,
+         KeyCodec<Key>(p.type, false), p.levels(), tree_levels, spans);
 }
 
 template <class Key>
@@ -204,7 +203,7 @@ namespace gatherops {
 void run(const Search& p, Stream stream) {
   using namespace searching;
   with_word(p.type.bytes, [&]<class Key>(Key) {
-    if (take_path("search.tree", p.m >= kLeastTreeQueries)) return launch_tree<Key>(p, stream);
+    if (take_path("search.tree", tree_pays(p.batch, p.n, p.m))) return launch_tree<Key>(p, stream);
     launch_entries<Key>(p, stream);
   });
 }

@@ -16,7 +16,6 @@ namespace {
 constexpr int kChunk = 512;             // elements that are turned into bins at a time, in vectors
 constexpr int kMaxDigitBits = 12;       // so that a histogram stays in the first cache
 constexpr int kSpareBins = 8;           // for keys out of range; with one, each count would wait for the last
-constexpr int kMaxUncountedRow = 64;    // a row this short is collected whole
 constexpr int kAlwaysCollected = 1024;  // keys; beyond that, up to a tenth of the row
 constexpr int kElementCost = 16;        // as bytes copied
 
@@ -31,13 +30,7 @@ class RowSelector {
     const std::span wanted(storage, p_.count);
     for (int i = 0; i < p_.count; ++i) wanted[i] = {row.rank(i), i};
     std::ranges::sort(wanted, {}, &Wanted::place);
-    if (p_.n <= kMaxUncountedRow) {
-      collected_.resize(p_.n);
-      for (int64_t i = 0; i < p_.n; ++i) collected_[i] = codec_.encode(row[i]);
-      pick_collected(wanted);
-    } else {
-      narrow(0, 8 * sizeof(Key), wanted);
-    }
+    narrow(0, 8 * sizeof(Key), wanted);
     // A zero or a NaN is the one that has as many of its kind before it in the row as in the sorted row.
     int64_t position = 0, seen = 0;
     for (const Wanted* previous = nullptr; const Wanted& w : wanted) {

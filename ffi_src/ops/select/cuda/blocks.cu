@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kLeastThreads = 64, kMostThreads = 512;
 constexpr int kFewCandidates = kLeastThreads;
-constexpr int kMaxListBytes = 16 << 10;
+constexpr int kMaxListBytes = 28 << 10;
 
 // Gives each rank a range of one key, from all candidates in `keys`. It ends with a barrier.
 template <class Key>
@@ -54,8 +54,8 @@ __global__ void __launch_bounds__(kMostThreads, resident_blocks(kMostThreads, si
   do {
     const uint32_t candidates = ranges.candidates;
     const bool are_few = candidates <= kFewCandidates;
-    const bool keeps = !source.holds_keys && candidates <= capacity;
-    count_candidates(
+    const bool keeps = ranges.known_bits > 0 && !source.holds_keys && candidates <= capacity;
+    count_candidates</*kStaged=*/false>(
         source, codec, ranges, histogram,
         are_few ? List<Key>{few, kFewCandidates, &num_few} : List<Key>{kept, keeps * capacity, &num_kept});
     if (are_few) {
@@ -65,18 +65,18 @@ __global__ void __launch_bounds__(kMostThreads, resident_blocks(kMostThreads, si
     if (keeps) source = {kept, 1, candidates, true};
     narrow<Key>(ranges, p.count, histogram);
   } while (ranges.known_bits < 8 * sizeof(Key));
-  write_results(row, codec, ranges, p.count,
-                [&](Key key, uint32_t skipped) { return nth_with_key(whole, codec, key, skipped); });
+  write_results(row, codec, ranges, p.count, [&](Key key, uint32_t lanes, uint32_t skipped) {
+    copy_by_key(row, whole, codec, key, lanes, skipped);
+  });
 }
 
 }  // namespace
 
 void select_by_blocks(const Select& p, Stream stream) {
   // Many rows fill the GPU with small blocks, which spend less on their histograms.
-  const int per_thread = p.rows() > 2 * multiprocessors() ? 2 * kItems : kItems / 2;
+  const int per_thread = p.rows() > 2 * multiprocessors() ? 4 * kItems : kItems / 2;
   const int threads = clamp(std::bit_floor<uint64_t>(p.n / per_thread), kLeastThreads, kMostThreads);
-  // The first pass, in which all of the row are candidates, keeps nothing.
-  const int64_t capacity = std::min<int64_t>(p.n / 4, kMaxListBytes / p.type.bytes);
+  const int64_t capacity = std::min<int64_t>(p.n / 8 + 256, kMaxListBytes / p.type.bytes);
   with_word(p.type.bytes, [&]<class Key>(Key) {
     launch(select_in_block<Key>, {p.rows(), threads, histogram_bytes(threads) + capacity * p.type.bytes},
            stream, p, KeyCodec<Key>(p.type, false), Divisor<uint64_t>(p.inner), uint32_t(capacity));

@@ -7,8 +7,7 @@ namespace gatherops {
 void run(const Select& p, Stream stream) {
   using namespace selecting;
   if (take_path("select.network", p.n <= kMaxNetworkRow)) return select_by_network(p, stream);
-  const bool rows_fill_gpu = p.rows() >= multiprocessors() && p.n <= kMaxSpanTiles * kSpanTile;
-  if (take_path("select.spans", p.n > kMaxRowWithoutScratch && !rows_fill_gpu))
+  if (take_path("select.spans", spans_pay(p.rows(), p.n, multiprocessors())))
     return select_by_spans(p, stream);
   note_path("select.blocks");
   select_by_blocks(p, stream);

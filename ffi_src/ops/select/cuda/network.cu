@@ -26,7 +26,7 @@ __device__ __forceinline__ W word_at(const W (&words)[kWords], uint32_t index) {
 }
 
 template <class Key, int kWords>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     select_in_teams(const __grid_constant__ Select p, KeyCodec<Key> codec, Divisor<uint64_t> inner,
                     int team_bits) {
   using W = KeyWord<Key>;
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kThreads)
 void select_by_network(const Select& p, Stream stream) {
   // More words a lane need fewer shuffles. But the lanes of a team read adjacent elements of a row, so a
   // small team reads whole sectors only if the rows lie side by side.
-  const int few_up_to = p.inner > 1 ? 2 * kFewWords : 16 * kFewWords;
+  const int few_up_to = p.inner > 1 ? 2 * kFewWords : 4 * kFewWords;
   with_word(p.type.bytes, [&]<class Key>(Key) {
     with_items<kFewWords, kManyWords>(p.n <= few_up_to ? kFewWords : kManyWords, [&](auto words) {
       const int team_bits = std::bit_width<uint32_t>(ceil_div(p.n, words) - 1);

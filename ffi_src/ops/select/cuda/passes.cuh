@@ -34,6 +34,7 @@ struct List {
   Key* keys;
   uint32_t capacity;  // zero if nothing is to be kept
   uint32_t* count;
+  Key* stage = nullptr;  // for a list in global memory: kChunk keys of shared memory for each warp
 };
 
 // The digit of a pass.
@@ -99,7 +100,7 @@ __device__ __forceinline__ int load_keys(const Source<Key>& source, const KeyCod
 }
 
 // Adds the source's candidates to the histogram and to the list. It ends with a barrier.
-template <class Key>
+template <bool kStaged, class Key>
 __device__ __forceinline__ void count_candidates(const Source<Key>& source, const KeyCodec<Key>& codec,
                                                  const Ranges<KeyWord<Key>>& ranges, uint32_t* histogram,
                                                  const List<Key>& list) {
@@ -140,14 +141,22 @@ __device__ __forceinline__ void count_candidates(const Source<Key>& source, cons
     if (!keeps) continue;
 
     const uint32_t through = warp_scan(found);
-    uint32_t end = lane_index() == kWarp - 1 ? atomicAdd(list.count, through) : 0;
-    const uint32_t start = __shfl_sync(kAllLanes, end, kWarp - 1);
-    keeps = start + __shfl_sync(kAllLanes, through, kWarp - 1) <= list.capacity;
+    const uint32_t total = __shfl_sync(kAllLanes, through, kWarp - 1);
+    const uint32_t start = __shfl_sync(kAllLanes, lane_index() == 0 ? atomicAdd(list.count, total) : 0, 0);
+    keeps = start + total <= list.capacity;
     if (!keeps) continue;
-    uint32_t place = start + through - found;
+    // Each lane writes a run of its own, which would take a sector of global memory for every key.
+    Key* gathered = kStaged ? list.stage + threadIdx.x / kWarp * kChunk : list.keys + start;
+    uint32_t place = through - found;
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      if (first_bins[i] != spare_bin) list.keys[place++] = keys[i];
+      if (first_bins[i] != spare_bin) gathered[place++] = keys[i];
+    }
+    if constexpr (kStaged) {
+      __syncwarp();
+#pragma unroll 1
+      for (uint32_t i = lane_index(); i < total; i += kWarp) list.keys[start + i] = gathered[i];
+      __syncwarp();
     }
   }
   __syncthreads();
@@ -213,17 +222,13 @@ __device__ __forceinline__ void narrow(Ranges<KeyWord<Key>>& ranges, int count, 
   __syncthreads();
 }
 
-struct Unit {
-  uint32_t index;   // of the item that holds it
-  uint32_t offset;  // among the units of that item
-};
-
-// Each of `n` items holds size_of(index) units. Finds unit number `target`, which must exist. It ends with a
-// barrier.
-template <class SizeOf>
-__device__ __forceinline__ Unit find_unit(uint32_t n, uint32_t target, SizeOf size_of) {
-  __shared__ Unit found;
-  for (uint32_t tile = 0; tile < n; tile += blockDim.x * kItems) {
+// Each of `n` items holds size_of(index) units, and lane i of every warp looks for unit number `target` if
+// bit i of `lanes` is set. One thread calls found(i, the item's index, the unit's number within the item) for
+// each. The units must exist. It ends with a barrier.
+template <class SizeOf, class Found>
+__device__ __forceinline__ void find_units(uint32_t n, uint32_t lanes, uint32_t target, SizeOf size_of,
+                                           Found found) {
+  for (uint32_t tile = 0; lanes && tile < n; tile += blockDim.x * kItems) {
     const uint32_t first = tile + threadIdx.x / kWarp * kChunk + lane_index();
     uint32_t sum = 0;
 #pragma unroll
@@ -232,45 +237,55 @@ __device__ __forceinline__ Unit find_unit(uint32_t n, uint32_t target, SizeOf si
       sum += index < n ? size : 0;
     }
     const BlockScan<uint32_t> scan = block_scan(sum);
-    if (__any_sync(kAllLanes, target - scan.before < sum)) {
-      uint32_t left = target - __shfl_sync(kAllLanes, scan.before, 0);
-      for (uint32_t index = first; index < first + kChunk; index += kWarp) {
-        const uint32_t size = index < n ? size_of(index) : 0, total = warp_sum(size);
-        if (left < total) {
-          const uint32_t offset = left - (warp_scan(size) - size);
-          if (offset < size) found = {index, offset};
-          break;
-        }
-        left -= total;
+    // A warp whose items hold some of the units goes through them again.
+    uint32_t left = target - __shfl_sync(kAllLanes, scan.before, 0);
+    uint32_t own = lanes & __ballot_sync(kAllLanes, left < warp_sum(sum));
+    for (uint32_t index = first; own && index < first + kChunk; index += kWarp) {
+      const uint32_t size = index < n ? size_of(index) : 0, total = warp_sum(size);
+      const uint32_t here = own & __ballot_sync(kAllLanes, left < total);
+      for (uint32_t rest = here; rest; rest &= rest - 1) {
+        const int lane = __ffs(rest) - 1;
+        const uint32_t offset = __shfl_sync(kAllLanes, left, lane) - (warp_scan(size) - size);
+        if (offset < size) found(lane, index, offset);
       }
+      own &= ~here;
+      left -= total;
     }
-    __syncthreads();
-    if (target < scan.total) break;
+    lanes &= __ballot_sync(kAllLanes, target >= scan.total);
     target -= scan.total;
+    __syncthreads();
   }
-  return found;
 }
 
-// The element of `source` that has this key and `skipped` others with it before itself.
+// For each lane i in `lanes`, result i becomes the element of `source` that has this key and `skipped` others
+// with it before itself.
 template <class Key>
-__device__ __forceinline__ Key nth_with_key(const Source<Key>& source, const KeyCodec<Key>& codec, Key key,
+__device__ __forceinline__ void copy_by_key(const SelectRow<Key>& row, const Source<Key>& source,
+                                            const KeyCodec<Key>& codec, Key key, uint32_t lanes,
                                             uint32_t skipped) {
-  const auto at = [&](uint32_t i) { return source.data[i * source.stride]; };
-  return at(find_unit(source.n, skipped, [&](uint32_t i) { return codec.encode(at(i)) == key; }).index);
+  // The key is that of the zeros or that of the NaNs, each of which is a range of magnitudes.
+  const Key least = codec.decode(key), extent = least ? Key(~codec.kSign) - least : 0;
+  const auto at = [&](uint32_t i) { return __ldg(source.data + i * source.stride); };
+  find_units(
+      source.n, lanes, skipped,
+      [&](uint32_t i) { return Key((at(i) & Key(~codec.kSign)) - least) <= extent; },
+      [&](int lane, uint32_t i, uint32_t) { row.result(lane) = at(i); });
 }
 
-// Writes the results, once each range is a single key. A zero or a NaN comes from `find(key, skipped)`, which
-// the whole block calls.
-template <class Key, class Find>
+// Writes the results, once each range is a single key. For zeros and for NaNs, the whole block calls
+// copy(key, lanes, skipped) instead, with the arguments of `copy_by_key`.
+template <class Key, class Copy>
 __device__ __forceinline__ void write_results(const SelectRow<Key>& row, const KeyCodec<Key>& codec,
-                                              const Ranges<KeyWord<Key>>& ranges, int count, Find find) {
-  const Key own_key = ranges.lows[ranges.owners[lane_index() < count ? lane_index() : 0]];
+                                              const Ranges<KeyWord<Key>>& ranges, int count, Copy copy) {
+  const uint32_t rank = lane_index() < count ? lane_index() : 0, owner = ranges.owners[rank];
+  const Key own_key = ranges.lows[owner];
   const bool is_shared = lane_index() < count && codec.is_shared(own_key);
   if (threadIdx.x < count && !is_shared) row.result(threadIdx.x) = codec.decode(own_key);
-  for (uint32_t left = __ballot_sync(kAllLanes, is_shared); left; left &= left - 1) {
-    const int i = __ffs(left) - 1, owner = ranges.owners[i];
-    const Key bits = find(Key(ranges.lows[owner]), ranges.places[i] - ranges.firsts[owner]);
-    if (threadIdx.x == 0) row.result(i) = bits;
+  for (uint32_t left = __ballot_sync(kAllLanes, is_shared); left;) {
+    const Key key = ranges.lows[ranges.owners[__ffs(left) - 1]];
+    const uint32_t lanes = left & __ballot_sync(kAllLanes, own_key == key);
+    copy(key, lanes, ranges.places[rank] - ranges.firsts[owner]);
+    left &= ~lanes;
   }
 }
 

@@ -61,6 +61,7 @@ __global__ void __launch_bounds__(kSpanThreads,
                 LongRowScratch scratch, Spans spans, int pass) {
   using W = KeyWord<Key>;
   __shared__ alignas(16) uint32_t histogram[histogram_bytes(kSpanThreads) / sizeof(uint32_t)];
+  extern __shared__ __align__(16) std::byte stage[];
   __shared__ Ranges<W> ranges;
   __shared__ uint32_t num_kept;
 
@@ -83,9 +84,11 @@ __global__ void __launch_bounds__(kSpanThreads,
   const Digit<Key> digit(ranges);
   Key* list = reinterpret_cast<Key*>(scratch.lists) + int64_t{block} * spans.capacity;
   const bool has_list = kept_before <= spans.capacity;
-  const bool keeps = pass > 0 && !has_list && digit.shift > 0 && spans.capacity > 0;
-  count_candidates(has_list ? Source<Key>{list, 1, kept_before, true} : span_of_row(block % spans.count),
-                   codec, ranges, histogram, {list, keeps * spans.capacity, &num_kept});
+  const bool keeps =
+      pass > 0 && !has_list && digit.shift > 0 && spans.capacity > 0 && ranges.candidates <= p.n / 4;
+  count_candidates</*kStaged=*/true>(
+      has_list ? Source<Key>{list, 1, kept_before, true} : span_of_row(block % spans.count), codec, ranges,
+      histogram, {list, keeps * spans.capacity, &num_kept, reinterpret_cast<Key*>(stage)});
   if (threadIdx.x == 0 && !has_list) span.kept = keeps ? num_kept : UINT32_MAX;
   const Key zero = codec.encode(0), nan = codec.encode(~Key{0});
   if (digit.shift == 0 && codec.is_float() && threadIdx.x < ranges.count) {
@@ -99,10 +102,20 @@ __global__ void __launch_bounds__(kSpanThreads,
   copy_words(stored, ranges);
   if (digit.shift > 0) return;
   const Span* own_spans = scratch.spans + int64_t{row_index} * spans.count;
-  write_results(row, codec, ranges, p.count, [&](Key key, uint32_t skipped) {
-    const Unit unit = find_unit(spans.count, skipped,
-                                [&](uint32_t i) { return __ldcg(&own_spans[i].shared_keys[key != zero]); });
-    return nth_with_key(span_of_row(unit.index), codec, key, unit.offset);
+  write_results(row, codec, ranges, p.count, [&](Key key, uint32_t lanes, uint32_t skipped) {
+    // The spans' counts say which span holds each element.
+    __shared__ uint32_t holders[Select::kMaxRanks], offsets[Select::kMaxRanks];
+    find_units(
+        spans.count, lanes, skipped,
+        [&](uint32_t i) { return __ldcg(&own_spans[i].shared_keys[key != zero]); },
+        [&](int lane, uint32_t i, uint32_t offset) { holders[lane] = i, offsets[lane] = offset; });
+    const uint32_t own_holder = holders[lane_index()], own_offset = offsets[lane_index()];
+    while (lanes) {
+      const uint32_t holder = __shfl_sync(kAllLanes, own_holder, __ffs(lanes) - 1);
+      const uint32_t together = lanes & __ballot_sync(kAllLanes, own_holder == holder);
+      copy_by_key(row, span_of_row(holder), codec, key, together, own_offset);
+      lanes &= ~together;
+    }
   });
 }
 
@@ -126,8 +139,8 @@ void select_by_spans(const Select& p, Stream stream) {
   check(cudaMemsetAsync(scratch.totals, 0, p.rows() * sizeof(Totals), stream));
   with_word(p.type.bytes, [&]<class Key>(Key) {
     for (int pass = 0; pass < passes; ++pass) {
-      launch(select_pass<Key>, {p.rows() * count, kSpanThreads}, stream, p, KeyCodec<Key>(p.type, false),
-             Divisor<uint64_t>(p.inner), scratch, spans, pass);
+      launch(select_pass<Key>, {p.rows() * count, kSpanThreads, pass > 0 ? kSpanTile * p.type.bytes : 0},
+             stream, p, KeyCodec<Key>(p.type, false), Divisor<uint64_t>(p.inner), scratch, spans, pass);
     }
   });
 }

@@ -120,7 +120,11 @@ class Search(_Lookup):
         return op.endswith("_to") and goes_left.fits((op, _as_key("query"), _as_key("probe")), found)
 
     def _pays(self, platform: str, tables: int, length: int, queries: int) -> bool:
-        return platform == "cuda" and length > 1
+        if platform == "cpu" or length < 2:
+            return False
+        # XLA launches several kernels for each turn of a loop, but fuses the steps of an unrolled one.
+        is_loop, total = self.params["unroll"] == 1, tables * queries
+        return is_loop or (length >= 256 and total >= 2**16) or (length >= 8 and total >= 2**22)
 
     def _look_up(self, tables: Array, queries: Array, rank: int) -> Array:
         return SEARCH.bind(tables, queries, right=self._right, vmap_rank=rank)[0]
@@ -161,7 +165,14 @@ class Membership(_Lookup):
         return self._take(a.outermost, b.outermost, result) or self._take(b.outermost, a.outermost, result)
 
     def _pays(self, platform: str, tables: int, length: int, queries: int) -> bool:
-        return length >= 64 and queries >= 256 and tables * length * queries >= 2**24
+        """XLA compares all pairs. Putting a member into a hash set costs as much as about a hundred."""
+        total, pairs = tables * queries, tables * queries * length
+        if queries < 256:
+            return False
+        if platform == "cpu":
+            return length >= 64 and pairs >= 2**16
+        # With few queries, most of the GPU waits while a set is built.
+        return length >= 16 and pairs >= (2**24 if total >= 2**14 else 2**27)
 
     def _look_up(self, tables: Array, queries: Array, rank: int) -> Array:
         (found,) = IS_MEMBER.bind(tables, queries, vmap_rank=rank)

@@ -1,5 +1,6 @@
 """A sort of which only a few elements are read, as in ``median`` and the quantiles, is a selection."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ from jax_gatherops._src.accelerate.program import Atom
 from jax_gatherops._src.accelerate.rules.rule import TOO_SMALL, Rule, Step, is_symbolic, reason_against_keys
 from jax_gatherops._src.accelerate.terms import Labels, Term
 from jax_gatherops._src.core import sharding
+
+#: The GPU's kernels for longer rows read adjacent elements, so XLA moves a strided axis last for them.
+_LONGEST_STRIDED_ROW = 512
 
 
 class _Read(NamedTuple):
@@ -112,7 +116,17 @@ class Selection(Rule):
 
     def _pays(self, platform: str, rows: int, length: int, count: int) -> bool:
         """Whether selecting so many elements of each row beats the best sort."""
-        return length >= 8 * count and rows * length >= 4096
+        if platform == "cpu":
+            return count <= 8 and length >= 256 * count
+        # A sort must transpose short strided rows, which a selection reads where they are.
+        is_cheap = self._is_strided and length <= _LONGEST_STRIDED_ROW
+        return length >= (2 if is_cheap else 16) * max(count, 2) ** 2 and rows * length >= 2**18 * max(
+            count, 4
+        )
+
+    @property
+    def _is_strided(self) -> bool:
+        return math.prod(self.avals[0].shape[self._axis + 1 :]) > 1
 
     def steps(self) -> list[Step]:
         gathers = sorted((eqn for read in self._reads for eqn in read.eqns), key=self.program.position)
@@ -131,16 +145,18 @@ class Selection(Rule):
 
     def lower(self, platform: str, *operands: Array) -> list[Array]:
         results = [read.result.aval for read in self._reads]
-        return sharding.with_result_shardings(self._select, results)(*operands)
+        return sharding.with_result_shardings(functools.partial(self._select, platform), results)(*operands)
 
-    def _select(self, keys: Array, *operands: Array) -> list[Array]:
+    def _select(self, platform: str, keys: Array, *operands: Array) -> list[Array]:
         axis, dims = self._axis, range(self.avals[0].ndim)
         wanted = [self._ranks(read, x) for read, x in zip(self._reads, operands[bool(self._mask) :])]
         rows = np.max([x.shape for x in wanted], 0).tolist()
         wanted = [jnp.broadcast_to(x, (*rows[:axis], x.shape[axis], *rows[axis + 1 :])) for x in wanted]
-        (found,) = SELECT.bind(
-            lined_up(keys, self._keys.labels, dims), lax.concatenate(wanted, axis), axis=axis
-        )
+        keys, ranks = lined_up(keys, self._keys.labels, dims), lax.concatenate(wanted, axis)
+        moves_last = platform == "cuda" and self._is_strided and keys.shape[axis] > _LONGEST_STRIDED_ROW
+        place = dims[-1] if moves_last else axis
+        (found,) = SELECT.bind(jnp.moveaxis(keys, axis, place), jnp.moveaxis(ranks, axis, place), axis=place)
+        found = jnp.moveaxis(found, place, axis)
         if self._fill is not None:
             mask = lined_up(operands[0], self._mask.labels, dims) if self._mask else found != found
             found = jnp.where(mask, self._fill, found)
