@@ -5,9 +5,11 @@
 
 from jax_gatherops._src.accelerate.rules.lookups import Membership, Search
 from jax_gatherops._src.accelerate.rules.rule import Rule
+from jax_gatherops._src.accelerate.rules.scan import Scan
+from jax_gatherops._src.accelerate.rules.scatter import Scatter
 from jax_gatherops._src.accelerate.rules.selection import Selection
 from jax_gatherops._src.accelerate.rules.sort import Sort
 from jax_gatherops._src.accelerate.rules.top_k import ApproximateTopK, TopK
 
 #: Each sees the equations that those before it have left.
-RULES: list[type[Rule]] = [Selection, Sort, TopK, ApproximateTopK, Search, Membership]
+RULES: list[type[Rule]] = [Selection, Sort, TopK, ApproximateTopK, Search, Membership, Scatter, Scan]
