@@ -79,6 +79,7 @@ def _full_line(name: str, run: dict[str, Any]) -> Line:
         **{title: _figure(_times(row).get(title)) for title in _CONTENDERS.values()},
         "Ours": _figure(row["us"].get("ours")),
         "Speed-up": _factor(results.speedup(row)),
+        "Our TFLOP/s": _figure(row.get("flops", 0) / row["us"].get("ours", 1) / 1e6),
         "Target": f"{row['target']:g}&times;" if "target" in row else "",
         "Growth": _figure(results.growth(row, run["rows"])),
         "Peak MB, JAX / ours": _peaks(row),

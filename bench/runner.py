@@ -150,6 +150,8 @@ def _measure(prepared: _Prepared, path: str, suite: Suite, clock: Clock, row: Ro
         row["scratch"] = memory.temp_size_in_bytes
         if work.max_scratch_bytes is not None:
             row["max_scratch"] = int(work.max_scratch_bytes) + _SCRATCH_SLACK
+    if work.flops:
+        row["flops"] = work.flops
     if work.shows_memory:
         row["peak"] = {
             name: _peak_bytes(f.result()) for name, f in prepared.compiled.items() if name in working

@@ -16,12 +16,12 @@ LIBRARIES = {
 }
 #: The kinds of row that count as one job. Any other kind is a job of its own.
 _KINDS = {
-    "accelerate, whole programs": ["unchanged"],
     "accelerate, searches and quantiles": ["searchsorted", "isin", "quantiles"],
+    "accelerate, whole programs": ["unchanged", "library", "unchanged_layer"],
     "score_tokens, its gradient": ["score_tokens", "score_tokens_grad"],
     "beam_search, with layers": ["beam_search"],
     "route, dispatch, combine": ["dispatch", "combine", "experts_train"],
-    "expert layer, with matmuls": ["expert_layer"],
+    "expert_layer, its gradients": ["layer_forward", "layer_train"],
     "sort, argsort": ["sort_with_indices", "sort", "argsort"],
     "repeats, their gradients": ["repeat", "ragged", "ragged_grad"],
     "gathers, their gradients": ["gather_idx", "gather_idx_grad", "multiplex"],

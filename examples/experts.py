@@ -26,18 +26,12 @@ def choose(params: Params, x: Array) -> tuple[Array, Array]:
     return jax.nn.softmax(best), chosen
 
 
-def feed_forward(
-    params: Params, rows: Array, sizes: Array, dot: Callable[..., Array] = lax.ragged_dot
-) -> Array:
-    return dot(jax.nn.gelu(dot(rows, params["up"], sizes)), params["down"], sizes)
-
-
 def mixture(
     params: Params, x: Array, gates: Array, chosen: Array, capacity: int, first_expert: Array | int = 0
 ) -> Array:
     """What the experts in ``params`` add to each token. Visits to other experts are dropped."""
-    routes = go.route(chosen, len(params["up"]), capacity=capacity, first_expert=first_expert)
-    return go.combine(feed_forward(params, go.dispatch(x, routes), routes.sizes), routes, gates)
+    up, down = params["up"], params["down"]
+    return go.expert_layer(x, chosen, gates, up, down, capacity=capacity, first_expert=first_expert)
 
 
 def adapt(params: Params, x: Array, adapter_ids: Array) -> Array:
@@ -51,7 +45,7 @@ def random_params(rng: np.random.Generator, width: int, hidden: int, experts: in
 
     return {
         "router": weights(width, experts),
-        "up": weights(experts, width, hidden),
+        "up": weights(experts, width, 2 * hidden),  # SwiGLU's gate, then its linear part
         "down": weights(experts, hidden, width),
         "adapters": [(weights(width, 4), weights(4, width)) for _ in range(adapters)],
     }

@@ -10,10 +10,12 @@ from jax_gatherops._src.accelerate.wrappers import accelerate
 from jax_gatherops._src.core.native import EXPORT_CHECKS, backends
 from jax_gatherops._src.ops.backtrace import beam_search_decode, gather_tree
 from jax_gatherops._src.ops.beam_search import beam_search
+from jax_gatherops._src.ops.expert_layer import expert_layer
 from jax_gatherops._src.ops.experts import combine, dispatch
 from jax_gatherops._src.ops.gather import gather_idx
 from jax_gatherops._src.ops.group_by import group_by
 from jax_gatherops._src.ops.multiplex import multiplex
+from jax_gatherops._src.ops.ragged_dot import ragged_dot
 from jax_gatherops._src.ops.reorder import reorder
 from jax_gatherops._src.ops.repeat import repeat_interleave
 from jax_gatherops._src.ops.route import route
@@ -39,12 +41,14 @@ __all__ = [
     "beam_search_decode",
     "combine",
     "dispatch",
+    "expert_layer",
     "filter_logits",
     "gather_idx",
     "gather_tree",
     "group_by",
     "lod",
     "multiplex",
+    "ragged_dot",
     "reference",
     "reorder",
     "repeat_interleave",

@@ -109,7 +109,8 @@ def test_sharded_experts_match_one_device_and_a_dense_layer():
         logits = x @ params["router"]
         gates = jax.nn.softmax(logits, where=logits >= jnp.sort(logits)[:, -2:-1])
         gates = jnp.where((gates > 0).cumsum(0) <= 10, gates, 0)  # the capacity for 64 visits to 8 experts
-        hidden = jax.nn.gelu(jnp.einsum("tw,ewh->teh", x, params["up"]))
+        gate, linear = jnp.split(jnp.einsum("tw,ewh->teh", x, params["up"]), 2, 2)
+        hidden = jax.nn.silu(gate) * linear
         y = jnp.einsum("te,teh,ehw->tw", gates, hidden, params["down"])
         y += sum((adapter_ids == i)[:, None] * (x @ a @ b) for i, (a, b) in enumerate(params["adapters"]))
         return jnp.mean((y - wanted) ** 2)

@@ -1,7 +1,7 @@
-"""route, dispatch and combine: real models' sizes, their neighbours, and a whole layer."""
+"""route, dispatch and combine: real models' sizes, and their neighbours."""
 
 from bench.point import Point, Suite, at
-from bench.work.experts import combine, dispatch, expert_layer, experts_train
+from bench.work.experts import combine, dispatch, experts_train
 
 _MODELS = [
     at(dispatch, (16384, 4096), "bf16", k=8, experts=128, target=1.35),
@@ -11,11 +11,6 @@ _MODELS = [
     at(experts_train, (8192, 2048), "bf16", k=8, experts=128, target=1.17),
     at(experts_train, (16384, 4096), "bf16", k=2, experts=8, target=1.03),
     at(experts_train, (8192, 2880), "bf16", k=4, experts=32, target=1.08),
-]
-
-_LAYERS = [
-    at(expert_layer, (4096, 1024), k=8, experts=32, hidden=512),
-    at(expert_layer, (16384, 1024), k=8, experts=32, hidden=512, align=512),
 ]
 
 
@@ -38,12 +33,7 @@ def _sweep() -> list[Point]:
     ]
 
 
-SUITE = Suite(
-    [*_MODELS, *_LAYERS, *_sweep()],
-    noise=0.03,
-    # All contenders take their matrix products from cuBLAS, not from a slow search that may end differently.
-    compiler_options={"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
-)
+SUITE = Suite([*_MODELS, *_sweep()], noise=0.03)
 
 #: For the suite of the CPU.
 CPU_POINTS = [

@@ -34,6 +34,8 @@ class Work:
     #: Each needed input byte read once, and each result byte written once. Zero: time no copy.
     moved_bytes: int = 0
     max_scratch_bytes: float | None = None
+    #: The operations of its matrix products, if it is bound by those.
+    flops: int = 0
     #: Whether to record the peak memory of each JAX contender.
     shows_memory: bool = False
     #: The relative error allowed in float results.

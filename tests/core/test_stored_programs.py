@@ -79,7 +79,7 @@ def test_programs_that_write_a_result_over_its_operand(kernels, path):
 
 def test_every_handler_is_in_a_stored_program():
     text = "".join(load(path).mlir_module() for path in STORED.rglob("*.bin"))
-    assert [target for target in native.MODULES["cpu"].targets() if f"@{target}" not in text] == []
+    assert [target for target in native.TARGETS if f"@{target}" not in text] == []
 
 
 def scratch_sizes():
@@ -101,6 +101,7 @@ def scratch_sizes():
         "score_tokens": itertools.product(n, [1, 4], [2, 4]),
         "top_log_probs": (a for a in itertools.product(n, [1, 4], n, [2, 4]) if a[2] <= a[0]),
         "route": itertools.product(n, n),
+        "expert_decode": itertools.product([1, 4], [1, 8], n[:5], n[:5]),
     }
     return {name: [native.scratch_size(name, *a).least for a in args] for name, args in calls.items()}
 

@@ -19,7 +19,7 @@ class Program:
     """One jaxpr, about to be lowered. The jaxprs inside its equations are programs of their own."""
 
     def __init__(self, jaxpr: Jaxpr, devices: int = 1):
-        self.jaxpr = jaxpr
+        self.jaxpr: Any = jaxpr
         #: Over how many devices XLA may still split it. Inside a ``shard_map`` over all mesh axes, that is 1.
         self.devices = devices
         self._results = set(variables(jaxpr.outvars))
@@ -30,11 +30,11 @@ class Program:
             for var in dict.fromkeys(variables(eqn.invars)):
                 self._readers[var].append(eqn)
 
-    def producer(self, var: Var) -> JaxprEqn | None:
+    def producer(self, var: Var) -> Equation | None:
         """``None`` for an argument or a constant of the jaxpr."""
         return self._producers.get(var)
 
-    def readers(self, var: Var) -> list[JaxprEqn]:
+    def readers(self, var: Var) -> list[Equation]:
         """In the program's order."""
         return self._readers.get(var, [])
 

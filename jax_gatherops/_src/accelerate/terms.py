@@ -11,9 +11,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import Literal
 
-from jax_gatherops._src.accelerate.program import Atom, Program
+from jax_gatherops._src.accelerate.program import Atom, Equation, Program
 
 Labels = tuple[Hashable, ...]  # a dimension of size 1 has the label None
 
@@ -47,7 +47,7 @@ class Term:
         )
 
     @property
-    def eqn(self) -> JaxprEqn | None:
+    def eqn(self) -> Equation | None:
         """The equation that computes this very value."""
         return None if isinstance(self.atom, Literal) else self.scope.program.producer(self.atom)
 
@@ -106,8 +106,8 @@ class Term:
     def constant(self) -> np.ndarray | None:
         """The value of all its elements, if the program states one."""
         atom = self.source.atom
-        if isinstance(atom, Literal) and atom.aval.shape == ():
-            return np.asarray(atom.val).astype(atom.aval.dtype)
+        if isinstance(atom, Literal) and self.source.aval.shape == ():
+            return np.asarray(atom.val).astype(self.aval.dtype)
         if self.op == "convert_element_type" and (value := self.operands()[0].constant()) is not None:
             with np.errstate(all="ignore"):
                 converted = value.astype(self.aval.dtype)  # NumPy and XLA may differ where that is not exact

@@ -79,6 +79,11 @@ class Checks(Conversion):
 
         return self._data(name, value, supported, "a float of 8 to 64 bits, complex64 or complex128")
 
+    def floats(self, name: str, value: Data) -> Array:
+        return self._data(
+            name, value, lambda x: str(x.dtype) in _FLOATS, "float16, bfloat16, float32 or float64"
+        )
+
     def real(self, name: str, value: Data) -> Array:
         kinds = jnp.floating, jnp.integer, jnp.bool_
         return self._data(

@@ -42,15 +42,18 @@ def _load() -> dict[str, ModuleType]:
     for platform, module in modules.items():
         for target, handler in module.targets().items():
             jax.ffi.register_ffi_target(target, handler, platform={"cpu": "cpu", "cuda": "CUDA"}[platform])
-    for target in modules["cpu"].targets():
-        jax.ffi.register_ffi_target_as_batch_partitionable(target)
     return modules
 
 
 MODULES = _load()
 
+#: The names of all handlers. The grouped matmuls have one on CUDA alone.
+TARGETS = tuple(dict.fromkeys(target for module in MODULES.values() for target in module.targets()))
+for _target in TARGETS:
+    jax.ffi.register_ffi_target_as_batch_partitionable(_target)
+
 #: What to pass as ``disabled_checks`` to ``jax.export.export``.
-EXPORT_CHECKS = tuple(jax.export.DisabledSafetyCheck.custom_call(name) for name in MODULES["cpu"].targets())
+EXPORT_CHECKS = tuple(jax.export.DisabledSafetyCheck.custom_call(name) for name in TARGETS)
 
 
 class ScratchSize(NamedTuple):

@@ -10,7 +10,7 @@ from jax import Array
 from jax.core import min_dim
 
 from jax_gatherops._src.core import native
-from jax_gatherops._src.core.arguments import Checks, Data, on_host
+from jax_gatherops._src.core.arguments import Checks, Data, Integers, on_host
 from jax_gatherops._src.core.derivatives import define_constant
 from jax_gatherops._src.core.integers import INT32_MAX, in_range
 from jax_gatherops._src.core.primitive import Op
@@ -80,12 +80,18 @@ ROUTE = Op("gatherops_route_v1", "route", _route, _plain_route, optional=["first
 define_constant(ROUTE)
 
 
+def as_int32(experts: Array, first_expert: Array | None, num_experts: int) -> tuple[Array, Array | None]:
+    """Ids and a first expert that a kernel takes, and that choose the same experts."""
+    if all(x.dtype == np.int32 for x in (experts, first_expert) if x is not None):
+        return experts, first_expert
+    return _local(experts, first_expert, num_experts), None
+
+
 @functools.partial(
     jax.jit, static_argnums=0, static_argnames=("num_experts", "capacity", "align"), inline=True
 )
-def _compute(run: Run, experts: Array, *, first_expert: Array | None, **params: Any) -> Routes:
-    if any(x.dtype != np.int32 for x in (experts, first_expert) if x is not None):
-        experts, first_expert = _local(experts, first_expert, params["num_experts"]), None
+def plan(run: Run, experts: Array, *, first_expert: Array | None, **params: Any) -> Routes:
+    experts, first_expert = as_int32(experts, first_expert, params["num_experts"])
     return Routes(*run(ROUTE, experts, first_expert=first_expert, **params))
 
 
@@ -129,7 +135,14 @@ def route(
     >>> print(routes.slots.tolist(), routes.visits, routes.sizes, routes.counts)
     [[2, 0], [3, -1]] [ 1 -1  0  2 -1 -1] [2 2] [1 2]
     """
-    check = Checks("route")
+    experts, options = checked_routing(Checks("route"), experts, num_experts, capacity, align, first_expert)
+    return plan(run, experts, **options)
+
+
+def checked_routing(
+    check: Checks, experts: Data, num_experts: int, capacity: int | None, align: int, first_expert: Data
+) -> tuple[Integers, dict[str, Any]]:
+    """The arguments of ``plan``."""
     experts = check.integers("experts", experts)
     check.shape(experts.ndim == 2, "experts", experts, "[N, k]")
     visits = experts.shape[0] * experts.shape[1]
@@ -141,11 +154,6 @@ def route(
     align = check.static_int("align", align, 1, INT32_MAX)
     if isinstance(rows := _rows(visits, num_experts, capacity, align), int) and rows > INT32_MAX:
         raise ValueError(check.message("align", f"is {align}, which makes {rows} rows", "at most 2^31 - 1"))
-    return _compute(
-        run,
-        check.saturated("experts", experts),
-        first_expert=_first_expert(check, first_expert, num_experts),
-        num_experts=num_experts,
-        capacity=capacity,
-        align=align,
-    )
+    first = _first_expert(check, first_expert, num_experts)
+    options = {"first_expert": first, "num_experts": num_experts, "capacity": capacity, "align": align}
+    return check.saturated("experts", experts), options

@@ -4,6 +4,7 @@
 """
 
 from jax_gatherops._src.accelerate.rules.lookups import Membership, Search
+from jax_gatherops._src.accelerate.rules.ragged_dot import RaggedDot
 from jax_gatherops._src.accelerate.rules.rule import Rule
 from jax_gatherops._src.accelerate.rules.scan import Scan
 from jax_gatherops._src.accelerate.rules.scatter import Scatter
@@ -12,4 +13,4 @@ from jax_gatherops._src.accelerate.rules.sort import Sort
 from jax_gatherops._src.accelerate.rules.top_k import ApproximateTopK, TopK
 
 #: Each sees the equations that those before it have left.
-RULES: list[type[Rule]] = [Selection, Sort, TopK, ApproximateTopK, Search, Membership, Scatter, Scan]
+RULES: list[type[Rule]] = [Selection, Sort, TopK, ApproximateTopK, Search, Membership, Scatter, Scan, RaggedDot]

@@ -40,6 +40,9 @@ class TopK(Rule):
             # XLA selects, and does not sort, where ties need no order. Before `is_stable` it did so up to 16.
             selects = k == 1 or not self.params.get("is_stable", k > 16)
             pays = (length > 2 or k == 2) and size >= (2**15 if selects else 1)
+            # XLA has a kernel for long rows, which one block for each row runs in a few microseconds.
+            if k <= 2 and 1024 <= length < 2**15 // k**2:
+                pays = size >= 1024 * length
         return None if pays and k > 0 and length > 1 else TOO_SMALL
 
     def lower(self, platform: str, *operands: Array) -> list[Array]:
@@ -49,7 +52,7 @@ class TopK(Rule):
 
 
 class ApproximateTopK(Rule):
-    """XLA sorts the whole axis, and keeps more than k elements where it is told not to aggregate."""
+    """Unless k is 1, XLA sorts the whole axis. Without aggregation, it keeps more than k elements."""
 
     primitives = ("approx_top_k",)
 
@@ -61,7 +64,7 @@ class ApproximateTopK(Rule):
         if reason := reason_against_keys(x, axis):
             return reason
         pays = (
-            0 < k <= x.shape[axis]
+            1 < k <= x.shape[axis]
             and x.shape[axis] > 2
             and least_size(x.shape) >= (8192 if platform == "cpu" else 1)
         )
