@@ -29,7 +29,7 @@ from jax_gatherops._src.ops.top_log_probs import top_log_probs
 # isort: split
 from jax_gatherops import reference  # made from the functions above
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "EXPORT_CHECKS",
