@@ -16,7 +16,15 @@ LIBRARIES = {
 }
 #: The kinds of row that count as one job. Any other kind is a job of its own.
 _KINDS = {
-    "accelerate, searches and quantiles": ["searchsorted", "isin", "quantiles"],
+    "accelerate, searches, selections": ["searchsorted", "isin", "quantiles", "best"],
+    "accelerate, scatters, scans": [
+        "bincount",
+        "histogram",
+        "segments",
+        "cumulative",
+        "nonzero",
+        "jnp_repeat",
+    ],
     "accelerate, whole programs": ["unchanged", "library", "unchanged_layer"],
     "score_tokens, its gradient": ["score_tokens", "score_tokens_grad"],
     "beam_search, with layers": ["beam_search"],

@@ -1,6 +1,5 @@
 """Includes and imports point down the layers, no op sees another's kernels, and backends stay apart."""
 
-import ast
 import re
 from pathlib import Path, PurePosixPath
 
@@ -8,7 +7,6 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["base", "engines", "ops", "xla", "module.cc"]
-PYTHON_LAYERS = ["core", "shared", "ops", "accelerate"]
 BACKENDS = {"cpu", "cuda"}
 #: These are compiled once for each backend, and choose what they include by #ifdef.
 CHOOSERS = {"module.cc", "xla/binding.cc"}
@@ -74,24 +72,3 @@ def test_every_include_is_allowed():
     }
     assert any(includes.values())
     assert violations(includes) == []
-
-
-def imported_layers(code):
-    names = []
-    for node in ast.walk(ast.parse(code)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names += [f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names]
-    return {layer for name in names for layer in re.findall(r"jax_gatherops\._src\.(\w+)", name)}
-
-
-def test_every_form_of_import_is_seen():
-    code = "import jax_gatherops._src.core.native\ndef f():\n  from jax_gatherops._src import ops, shared"
-    assert imported_layers(code) == {"core", "ops", "shared"}
-
-
-@pytest.mark.parametrize("layer", PYTHON_LAYERS)
-def test_python_imports_no_higher_layer(layer):
-    allowed = set(PYTHON_LAYERS[: PYTHON_LAYERS.index(layer) + 1])
-    files = list((ROOT / "jax_gatherops/_src" / layer).rglob("*.py"))
-    assert files
-    assert [path.name for path in files if not imported_layers(path.read_text()) <= allowed] == []

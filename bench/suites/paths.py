@@ -11,8 +11,10 @@ from bench.work.beams import beam_search_decode, gather_tree
 from bench.work.copies import gather_idx, multiplex, ragged, repeat
 from bench.work.derived import gradient
 from bench.work.experts import combine, dispatch, experts_train
+from bench.work.layers import ragged_dot
 from bench.work.lookups import isin, quantiles, searchsorted
 from bench.work.sampling import sample
+from bench.work.scatters import bincount, cumulative, segments
 from bench.work.scoring import score_tokens, score_tokens_grad, top_log_probs
 from bench.work.sorts import argsort, group_by, sort, sort_with_indices, top_k
 
@@ -140,6 +142,7 @@ _EXPERTS: Inputs = {
         at(dispatch, (16384, 64), "bf16", k=8, experts=128),
         at(dispatch, (65536, 64), "bf16", k=8, experts=32),
     ],
+    "ragged_dot.hopper": [at(ragged_dot, (16384, 2048, 1536), experts=32)],
     "combine.vectors": [
         at(combine, (128, 7168), "bf16", k=8, experts=256),
         at(combine, (16384, 1024), "bf16", k=2, experts=8),
@@ -201,6 +204,15 @@ _LOOKUPS: Inputs = {
     "select.spans": [at(quantiles, (2**24,), "f32"), at(quantiles, (16, 2**20), "f32")],
 }
 
+_REDUCTIONS: Inputs = {
+    "cumulative.chunks": [at(cumulative, (2**17, 128), "i32", f="cumsum", axis=0)],
+    "scatter_reduce.own_bins": [
+        at(bincount, (2**24,), bins=20_000),
+        at(segments, (2**24,), "f32", f="sum", into=64),
+    ],
+    "scatter_reduce.slices": [at(segments, (2**18, 128), "f32", f="max", into=20_000)],
+}
+
 _ON_CPU: Inputs = {
     "cpu.avx2": [
         at(top_k, (8, _V), "f32", k=50),
@@ -241,6 +253,15 @@ def _suite(inputs: Inputs) -> Suite:
 
 
 GPU = _suite(
-    _COPY_ENGINE | _GATHERS | _MULTIPLEXES | _REPEATS | _BACKTRACES | _EXPERTS | _SORTS | _LOGITS | _LOOKUPS
+    _COPY_ENGINE
+    | _GATHERS
+    | _MULTIPLEXES
+    | _REPEATS
+    | _BACKTRACES
+    | _EXPERTS
+    | _SORTS
+    | _LOGITS
+    | _LOOKUPS
+    | _REDUCTIONS
 )
 CPU = _suite(_ON_CPU)

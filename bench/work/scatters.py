@@ -1,6 +1,5 @@
-"""JAX's scatters and scans, as written and under ``accelerate``."""
+"""JAX's scatters and scans, as they stand, under ``accelerate`` and in PyTorch."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,17 +8,13 @@ import numpy as np
 from jax import Array, lax
 from numpy.random import Generator
 
-from bench.work import Shape, Work, nbytes
+from bench.work import Shape, Work
 from bench.work.data import below, ids, random
-
-
-def _as_written(f: Callable[..., Any], *args: Array, **options: Any) -> Work:
-    moved = nbytes((args, jax.eval_shape(f, *args)))
-    return Work(args, lambda ops, *a: ops.accelerate(f)(*a), {"as_written": f}, moved_bytes=moved, **options)
+from bench.work.unchanged import as_written
 
 
 def bincount(rng: Generator, shape: Shape, bins: int, data: str = "even") -> Work:
-    return _as_written(
+    return as_written(
         lambda ids: jnp.bincount(ids, length=bins),
         ids(rng, shape, bins, data),
         torch={"bincount": lambda ids: ids.bincount(minlength=bins)},
@@ -42,7 +37,7 @@ def segments(rng: Generator, shape: Shape, dtype: str, f: str, into: int, data: 
         want = reduce(x.astype(np.float32) if x.dtype.itemsize == 2 else x, targets, into)
         return np.allclose(np.asarray(got[0], np.float64), want, rtol=2**-7, atol=0.5)
 
-    return _as_written(
+    return as_written(
         lambda x, ids: reduce(x, ids, into), x, targets, torch={"index_reduce": in_torch}, check=is_right
     )
 
@@ -53,13 +48,13 @@ def cumulative(rng: Generator, shape: Shape, dtype: str, f: str, axis: int = -1)
     def in_torch(x: Any) -> Any:
         return x.cumsum(axis, dtype=x.dtype) if f == "cumsum" else getattr(x, f)(axis)
 
-    return _as_written(
+    return as_written(
         lambda x: getattr(lax, f)(x, axis % x.ndim), random(rng, shape, dtype), torch={f: in_torch}
     )
 
 
 def nonzero(rng: Generator, shape: Shape, percent: int) -> Work:
-    return _as_written(
+    return as_written(
         lambda mask: jnp.nonzero(mask, size=1 + mask.size * percent * 3 // 200),
         below(rng, shape, 100) < percent,
         torch={"nonzero": lambda mask: mask.nonzero()},
@@ -67,9 +62,17 @@ def nonzero(rng: Generator, shape: Shape, percent: int) -> Work:
 
 
 def jnp_repeat(rng: Generator, shape: Shape, mean: int) -> Work:
-    return _as_written(
+    return as_written(
         lambda x, counts: jnp.repeat(x, counts, total_repeat_length=mean * x.size),
         random(rng, shape, "f32"),
         below(rng, shape, 2 * mean),
         torch={"repeat_interleave": lambda x, counts: x.repeat_interleave(counts)},
+    )
+
+
+def histogram(rng: Generator, shape: Shape, bins: int) -> Work:
+    return as_written(
+        lambda x: jnp.histogram(x, bins, (-9, 9))[0],
+        random(rng, shape, "f32"),
+        torch={"histc": lambda x: x.histc(bins, -9, 9)},
     )

@@ -1,5 +1,7 @@
 """Code that was written without this package, as it stands and under ``accelerate``."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +10,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.random import Generator
 
-from bench.work import Shape, Work
+from bench.work import Build, Shape, Work, nbytes
 from bench.work.data import random
+
+
+def as_written(f: Callable[..., Any], *args: Array, **options: Any) -> Work:
+    moved = nbytes((args, jax.eval_shape(f, *args)))
+    return Work(args, lambda ops, *a: ops.accelerate(f)(*a), {"as_written": f}, moved_bytes=moved, **options)
+
+
+def against_jax(build: Build) -> Build:
+    """For sizes that ``accelerate`` may leave to XLA, where it promises only to be no slower than that."""
+    return functools.wraps(build)(
+        lambda *args, **options: dataclasses.replace(build(*args, **options), torch={})
+    )
 
 
 def _distance_to_uniform(x: Array) -> Array:
@@ -35,7 +49,4 @@ _PROGRAMS: dict[str, Callable[[Array], Any]] = {
 
 
 def unchanged(rng: Generator, shape: Shape, dtype: str, f: str) -> Work:
-    program = _PROGRAMS[f]
-    return Work(
-        (random(rng, shape, dtype),), lambda ops, x: ops.accelerate(program)(x), {"as_written": program}
-    )
+    return as_written(_PROGRAMS[f], random(rng, shape, dtype))

@@ -119,10 +119,11 @@ def accelerate(f: None = None) -> contextlib.AbstractContextManager[None]: ...
 def accelerate(f: Any = None) -> Any:
     """``f`` with JAX's index ops on the kernels, wherever they are. Without ``f``, a ``with`` block of that.
 
-    That reaches ``jnp.sort``, ``argsort``, ``median``, ``quantile``, ``unique``, ``random.permutation`` and
-    more, in other libraries, nested ``jit``, loops, branches and custom derivative rules. Results keep their
-    bits, types and shardings. What the kernels do not take, or would run slower, stays with XLA; the
-    ``jax_gatherops`` logger says which, at level INFO.
+    That reaches sorts, quantiles, top-k, searches, scans, scatters and ``lax.ragged_dot``, in other
+    libraries, nested ``jit``, loops, branches and custom derivative rules. Results keep their types and
+    shardings. They keep their bits too, but for the rounding of a scatter's float sums and of
+    ``ragged_dot``. What the kernels do not take, or would run slower, stays with XLA; the ``jax_gatherops``
+    logger says which, at level INFO.
 
     Args:
       f: any callable. Its arguments and results pass through unchanged. A model that is a pytree stays one,

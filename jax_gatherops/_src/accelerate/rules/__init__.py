@@ -13,4 +13,14 @@ from jax_gatherops._src.accelerate.rules.sort import Sort
 from jax_gatherops._src.accelerate.rules.top_k import ApproximateTopK, TopK
 
 #: Each sees the equations that those before it have left.
-RULES: list[type[Rule]] = [Selection, Sort, TopK, ApproximateTopK, Search, Membership, Scatter, Scan, RaggedDot]
+RULES: list[type[Rule]] = [
+    Selection,
+    Sort,
+    TopK,
+    ApproximateTopK,
+    Search,
+    Membership,
+    Scatter,
+    Scan,
+    RaggedDot,
+]
