@@ -1,4 +1,4 @@
-"""Includes and imports point down the layers, no op sees another's kernels, and backends stay apart."""
+"""Includes point down the layers, no op sees another's kernels, and backends stay apart."""
 
 import re
 from pathlib import Path, PurePosixPath

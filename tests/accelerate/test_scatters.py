@@ -40,10 +40,6 @@ def _windows(x, i, u, mode):
     return lax.scatter_add(x, i[0, :, None], u, numbers, mode=mode)
 
 
-def _without_indices(x, i, u, mode):
-    return lax.scatter_add(x, i.T[:, :0], u, lax.ScatterDimensionNumbers((1,), (), ()), mode=mode)
-
-
 #: The shapes of the start and of the updates, and the scatter.
 FORMS = {
     "elements": ((10,), (200,), lambda x, i, u, mode: x.at[i[0]].add(u, mode=mode)),
@@ -52,7 +48,6 @@ FORMS = {
     "two_axes": ((10, 3, 7), (200, 3), lambda x, i, u, mode: x.at[i[0], :, i[1]].subtract(u, mode=mode)),
     "part_of_a_row": ((10, 9), (200, 4), lambda x, i, u, mode: x.at[i[0], 2:6].add(u, mode=mode)),
     "overlapping_windows": ((2, 10, 5), (2, 200, 3, 4), _windows),
-    "no_indices": ((5,), (200, 5), _without_indices),
     "one_update": ((10,), (), lambda x, i, u, mode: x.at[i].add(u + 7, mode=mode)),
     "one_row": ((40, 5), (5,), lambda x, i, u, mode: x.at[i].max(u, mode=mode)),
 }
@@ -88,11 +83,24 @@ def test_dtypes(kernels, everywhere, x64, dtype):
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint32, np.int64, np.uint64])
 @pytest.mark.parametrize("mode", ["drop", "clip"])
-def test_ids_of_other_dtypes(kernels, everywhere, x64, dtype, mode):
-    ids = samples.ids(np.random.default_rng(0), (200, 1), 300, dtype, hostile=0.3)
+@pytest.mark.parametrize("rows", [100, 300])
+def test_ids_of_other_dtypes(kernels, everywhere, x64, dtype, mode, rows):
+    ids = samples.ids(np.random.default_rng(0), (200, 1), rows, dtype, hostile=0.3)
     ids = ids // 2 if dtype == np.uint64 else ids  # XLA's own backends disagree from 2^63 on
     numbering = lax.ScatterDimensionNumbers((), (0,), (0,))
-    check(lambda x, i, u: lax.scatter_add(x, i, u, numbering, mode=mode), numbers(300), ids, numbers(200))
+    args, fit = (numbers(rows), ids, numbers(200)), rows <= np.iinfo(dtype).max
+    check(lambda x, i, u: lax.scatter_add(x, i, u, numbering, mode=mode), *args, replaced=fit)
+
+
+def test_a_scatter_without_indices_stays(kernels, everywhere):
+    numbering = lax.ScatterDimensionNumbers((1,), (), ())
+    check(
+        lambda *args: lax.scatter_add(*args, numbering),
+        numbers(5),
+        IDS.T[:, :0],
+        numbers(200, 5),
+        replaced=False,
+    )
 
 
 @pytest.mark.parametrize("dtype", samples.FLOATS, ids=str)

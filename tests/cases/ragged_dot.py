@@ -4,6 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from calls import N, Work, X, some_ids, summands
+from support import same_bits
+
+import jax_gatherops as go
 
 
 def whole_numbers(rng, shape, dtype):
@@ -40,11 +43,42 @@ def check_ragged_dot(backend, sizes, rows, width, columns, dtype=jnp.bfloat16):
     backend.check(products, *args, want=numpy_products(*args))
 
 
+def check_decoding(kernels, tokens, groups, width, hidden, form):
+    """Visits repeat an expert beyond its capacity, and go to other devices, whose weights are NaN."""
+    rng, dtype = np.random.default_rng(0), np.float16 if form == "pair" else jnp.bfloat16
+    experts = np.int32([[4, 4, 2 + groups], [4, 1, 3], [7, 2, 0], [3, 3, 5], [-9, 6, 4]])[:tokens]
+    experts = experts if tokens > 1 else np.int32([[4, 4, 4, 0, 2, 7, 99]])
+    shapes = (tokens, width), experts.shape, (groups, width, 2 * hidden), (groups, hidden, width)
+    x, weights, up, down = ((rng.normal(size=s) / s[1] ** (len(s) / 2 - 1)).astype(dtype) for s in shapes)
+    kept = np.asarray(go.route(experts, groups, capacity=2, first_expert=2).slots) >= 0
+    want = np.zeros((tokens, width))
+    for n, j in np.argwhere(kept):
+        gate, linear = np.split(np.float64(x[n]) @ np.float64(up[experts[n, j] - 2]), 2)
+        want[n] += (
+            float(weights[n, j]) * (gate / (1 + np.exp(-gate)) * linear) @ np.float64(down[experts[n, j] - 2])
+        )
+
+    layer = jax.jit(lambda *args, first: go.expert_layer(*args, capacity=2, first_expert=first))
+    args = (
+        x,
+        experts,
+        np.where(kept, weights, np.nan).astype(dtype),
+        tuple(np.split(up, 2, 2)) if form == "pair" else up,
+        down,
+    )
+    assert ("@gatherops_expert_decode" in layer.lower(*args, first=2).as_text()) == (kernels.name == "cuda")
+    got = layer(*args, first=2)
+    assert got.dtype == dtype and np.linalg.norm(np.float64(got) - want) <= 1e-2 * np.linalg.norm(want)
+    same_bits(layer(*args, first=2), got)
+
+
 CALLS = {}
 
 PATHS = [
     (check_ragged_dot, [300, 0, 1, 129, -4, 70], 540, 328, 264),
     (check_ragged_dot, [70, 0, 999], 200, 33, 135, np.float16),
+    (check_decoding, 5, 64, 72, 40, "joined"),
+    (check_decoding, 2, 24, 67, 129, "pair"),
 ]
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cases.ragged_dot import check_decoding
 from jax import lax
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
@@ -64,32 +65,7 @@ def test_swiglu(backend, tokens, dtype):
 )
 @pytest.mark.parametrize("form", ["joined", "pair"])
 def test_decoding(kernels, tokens, groups, width, hidden, form):
-    """Visits repeat an expert beyond its capacity, and go to other devices, whose weights are NaN."""
-    rng, dtype = np.random.default_rng(0), np.float16 if form == "pair" else jnp.bfloat16
-    experts = np.int32([[4, 4, 2 + groups], [4, 1, 3], [7, 2, 0], [3, 3, 5], [-9, 6, 4]])[:tokens]
-    experts = experts if tokens > 1 else np.int32([[4, 4, 4, 0, 2, 7, 99]])
-    shapes = (tokens, width), experts.shape, (groups, width, 2 * hidden), (groups, hidden, width)
-    x, weights, up, down = ((rng.normal(size=s) / s[1] ** (len(s) / 2 - 1)).astype(dtype) for s in shapes)
-    kept = np.asarray(go.route(experts, groups, capacity=2, first_expert=2).slots) >= 0
-    want = np.zeros((tokens, width))
-    for n, j in np.argwhere(kept):
-        gate, linear = np.split(np.float64(x[n]) @ np.float64(up[experts[n, j] - 2]), 2)
-        want[n] += (
-            float(weights[n, j]) * (gate / (1 + np.exp(-gate)) * linear) @ np.float64(down[experts[n, j] - 2])
-        )
-
-    layer = jax.jit(lambda *args, first: go.expert_layer(*args, capacity=2, first_expert=first))
-    args = (
-        x,
-        experts,
-        np.where(kept, weights, np.nan).astype(dtype),
-        tuple(np.split(up, 2, 2)) if form == "pair" else up,
-        down,
-    )
-    assert ("@gatherops_expert_decode" in layer.lower(*args, first=2).as_text()) == (kernels.name == "cuda")
-    got = layer(*args, first=2)
-    assert got.dtype == dtype and np.linalg.norm(np.float64(got) - want) <= 1e-2 * np.linalg.norm(want)
-    same_bits(layer(*args, first=2), got)
+    check_decoding(kernels, tokens, groups, width, hidden, form)
 
 
 def test_decoding_under_vmap(kernels):

@@ -79,6 +79,9 @@ class Scatter(Rule):
             return "no two updates go to the same place"
         if max(layout.count, layout.limit, layout.width) > INT32_MAX:
             return "it is too large for int32 ids"
+        shape, indexed = self.avals[0].shape, self.params["dimension_numbers"].scatter_dims_to_operand_dims
+        if any(shape[d] > np.iinfo(self.avals[1].dtype).max for d in indexed):
+            return "its ids are too narrow for the table, and XLA's bounds then wrap around"
         if layout.is_sharded or (self.program.devices > 1 and (mesh.empty or mesh.auto_axes)):
             return "its ids or its table may be sharded"
         return None if self._pays() else TOO_SMALL
@@ -109,10 +112,8 @@ class Scatter(Rule):
             reduction = reduction or Reduction.MAX
         if self.name == "scatter-sub":
             updates = lax.neg(updates)
-        if (
-            reduction.adds_floats(self._dtype) and not self._is_fresh
-        ):  # so that the result is rounded only once
-            updates = widened(updates)
+        if reduction.adds_floats(self._dtype) and not self._is_fresh:
+            updates = widened(updates)  # so that the result is rounded only once
             if layout.limit > 4 * layout.count:
                 arrays = layout.table(start), id_rule.apply(ids), layout.updates(updates)
                 (table,) = with_result_shardings(_add_to_few_rows, [jax.typeof(arrays[0])])(*arrays)

@@ -67,9 +67,8 @@ class ScatterBorders(NamedTuple):
             return (is_crowded and total >= 2**14) or (width == 1 and count >= limit and total >= 2**20)
         if limit <= 4096 and ((is_crowded and total >= 2**16) or (count >= 4 * limit and total >= 2**20)):
             return True
-        if (
-            is_crowded and limit * self.dtype.itemsize <= 128 << 10 and total >= 2**16
-        ):  # shared memory holds them
+        fits_shared_memory = limit * self.dtype.itemsize <= 128 << 10
+        if is_crowded and fits_shared_memory and total >= 2**16:
             return self._are_stored or not self._is_float32_max
         if width > 1 or self.reduction is not Reduction.SUM:
             return False

@@ -44,9 +44,8 @@ class ScatterLayout:
         slices = _others(operand.ndim, [*batch, *self._picked])
         self._table_order = [*batch, *self._picked, *slices]
 
-        of_ids = _others(
-            updates.ndim, numbers.update_window_dims
-        )  # the updates' dimension for each of the ids'
+        # The updates' dimension for each of the ids'.
+        of_ids = _others(updates.ndim, numbers.update_window_dims)
         listed = _others(ids.ndim - 1, list(batching.values()))
         self._id_order = [*(batching[d] for d in batch if d in batching), *listed, ids.ndim - 1]
         self._shared = [i for i, d in enumerate(batch) if d not in batching]
