@@ -212,7 +212,12 @@ BORDERS = {
     "repeat": (True, lambda x, r: jnp.repeat(x, r, total_repeat_length=8 * M), (M, F32), (M, I32)),
     "few_sums": (True, _segments(SUM, 64), (M, F32), (M, I32)),
     "many_sums": (False, _segments(SUM, M), (M, F32), (M, I32)),
-    "sums_of_row_sums": (True, _segments(SUM, M // 4, lambda x: -x.sum(1)), (4 * M, 64, F32), (4 * M, I32)),
+    "sums_of_row_sums": (
+        True,
+        _segments(SUM, M // 4, lambda x: -x.sum(1, keepdims=True).sum(1)),
+        (4 * M, 64, F32),
+        (4 * M, I32),
+    ),
     "wide_sums": (True, _segments(SUM, 50_000), (M, 128, F32), (M, I32)),
     "wide_sums_that_xla_fuses": (False, _segments(SUM, 50_000, jnp.exp), (M, 128, F32), (M, I32)),
     "wide_maxima": (True, _segments(MAX, 50_000), (M, 128, F32), (M, I32)),

@@ -3,6 +3,7 @@
 ``python -m bench sweep_accelerate`` checks those.
 """
 
+from jax_gatherops._src.accelerate.rules.gathered_sum import GatheredSum
 from jax_gatherops._src.accelerate.rules.lookups import Membership, Search
 from jax_gatherops._src.accelerate.rules.ragged_dot import RaggedDot
 from jax_gatherops._src.accelerate.rules.rule import Rule
@@ -20,6 +21,7 @@ RULES: list[type[Rule]] = [
     ApproximateTopK,
     Search,
     Membership,
+    GatheredSum,
     Scatter,
     Scan,
     RaggedDot,

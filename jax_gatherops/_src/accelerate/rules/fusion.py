@@ -23,6 +23,9 @@ def follows_a_long_sum(term: Term, depth: int = 5) -> bool:
     if term.source.aval.size != term.aval.size or term.aval.ndim == 0:
         return False
     if (eqn := term.source.eqn) and term.op == "reduce_sum":
-        return Term(term.source.scope, eqn.invars[0]).aval.size >= 32 * term.aval.size
+        terms = Term(term.source.scope, eqn.invars[0])
+        if terms.aval.size == term.aval.size:  # the transpose of a broadcast to an axis of length 1
+            return follows_a_long_sum(terms, depth)
+        return terms.aval.size >= 32 * term.aval.size
     goes_on = depth > 0 and term.op in _ELEMENTWISE
     return goes_on and any(follows_a_long_sum(x, depth - 1) for x in term.operands())

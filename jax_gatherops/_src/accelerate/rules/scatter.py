@@ -33,6 +33,14 @@ _REDUCTIONS = {
 _WRAPPED = ("select_n", ("lt", "id", 0), "id", ("add", "id", "size"))
 
 
+def unwrapped(ids: Term) -> tuple[Term, IdRule] | None:
+    """The ids before JAX wrapped the negative ones, and the rule that does so."""
+    found: dict[str, Term] = {}
+    if not ids.fits(_WRAPPED, found) or (size := found["size"].constant()) is None or size < 0:
+        return None
+    return found["id"], IdRule(wrap=int(size))
+
+
 class Scatter(Rule):
     primitives = tuple(_REDUCTIONS)
 
@@ -61,11 +69,10 @@ class Scatter(Rule):
                 self._ids, self._id_rule = term, rule
 
         found: dict[str, Term] = {}
-        if not ids.fits(_WRAPPED, found) or (size := found["size"].constant()) is None or size < 0:
-            return
-        take(found["id"], IdRule(wrap=int(size)))
-        if found["id"].fits(("max", 0, "unclipped"), found):  # as in bincount
-            take(found["unclipped"], IdRule(low=0))
+        if earlier := unwrapped(ids):
+            take(*earlier)
+            if earlier[0].fits(("max", 0, "unclipped"), found):  # as in bincount
+                take(found["unclipped"], IdRule(low=0))
 
     def reason_to_leave(self, platform: str) -> str | None:
         layout, mesh = self._layout, self.avals[0].sharding.mesh
@@ -98,6 +105,11 @@ class Scatter(Rule):
         neutral = self._reduction.neutral(np.dtype(np.uint8) if self._dtype.kind == "b" else self._dtype)
         return self._start is not None and self._start.tobytes() == neutral.tobytes()
 
+    @property
+    def _target_rule(self) -> IdRule:
+        """What turns plain ids into rows of the table."""
+        return self._id_rule._replace(low=0, high=self._layout.limit - 1) if self._clips else self._id_rule
+
     def lower(self, platform: str, *operands: Array) -> list[Array]:
         start, ids, updates = operands
         layout, reduction, id_rule = self._layout, self._reduction, self._id_rule
@@ -105,8 +117,7 @@ class Scatter(Rule):
         if not layout.has_plain_ids:
             ids = layout.flat_ids(ids, self._clips)
         else:
-            ids = ids[..., 0]
-            id_rule = id_rule._replace(low=0, high=layout.limit - 1) if self._clips else id_rule
+            ids, id_rule = ids[..., 0], self._target_rule
         if self._dtype.kind == "b":  # whose sum is its maximum
             start, updates = start.astype(np.uint8), updates.astype(np.uint8)
             reduction = reduction or Reduction.MAX
