@@ -125,4 +125,5 @@ SWEEP = Suite(
     + _SCATTERS
     + [_at(f, shape) for f in ("sort", "argsort", "sort_pairs", "lexsort", "top_8") for shape in _SHAPES],
     target=0.95,
+    timings=3,
 )

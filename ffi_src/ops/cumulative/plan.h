@@ -26,7 +26,7 @@ inline uint64_t* carve_statuses(Workspace& w, int64_t tiles, int word_bytes) {
 constexpr int64_t kMaxWholeRow = 64, kMinChunk = 32;
 
 // For each multiprocessor: the rows that keep the memory busy, and the chunks that fewer rows are cut into.
-constexpr int kEnoughRows = 128, kWantedChunks = 256;
+constexpr int kEnoughRows = 128, kWantedChunks = 2048;
 
 // What a thread loads at a time. The smaller amount is enough with kManyThreads for each multiprocessor.
 constexpr int kFewBytes = 32, kManyBytes = 128, kManyThreads = 1024;

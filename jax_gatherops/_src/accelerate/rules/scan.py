@@ -47,7 +47,12 @@ class Scan(Rule):
             return length >= 2**15 or size >= 2**21
         if size // length >= 2**15:  # a thread for each row fills the GPU, and reads it once
             return inner >= 8 and size >= 2**22
-        return inner >= 32 and size >= 2**23 and is_stored(Term(self.program, self.operands[0]))
+        return (
+            inner >= 32
+            and length >= 2048
+            and size >= 2**23
+            and is_stored(Term(self.program, self.operands[0]))
+        )
 
     def lower(self, platform: str, *operands: Array) -> list[Array]:
         params = {"axis": self._axis, "reverse": self.params["reverse"], "dtype": self._result.dtype}

@@ -2,11 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 
 from jax_gatherops._src.accelerate.program import Program
+from jax_gatherops._src.accelerate.rules.fusion import is_stored
 from jax_gatherops._src.accelerate.rules.rule import (
     TOO_SMALL,
     Rule,
@@ -55,6 +57,8 @@ class Sort(Rule):
             return size >= 256
         if self._num_keys > 1:  # XLA compares all keys in one launch, where we take up to three for each
             return length >= 1024 or (length > 2 and size >= 2**19)
+        if length == 2 and not is_stored(Term(self.program, self.operands[0])):  # XLA fuses it into the sort
+            return False
         # For one row of integer keys XLA calls CUB, which moves a payload along. Our gather leaves the cache.
         has_one_payload = len(self.avals) == 2 and 1 not in self._positions + self._unused
         return not (has_one_payload and x.dtype.kind in "biu" and size == length > 2**21)
@@ -76,7 +80,9 @@ class Sort(Rule):
             if key == self._num_keys - 1 > 0 and key in self._positions:
                 continue  # the sort is stable
             indices = key > 0 or bool(followers)
-            values = key == 0 and not (indices and 0 in self._unused)
+            values = key == 0 and (
+                not (indices and 0 in self._unused) or _values_pay(platform, self.avals[0])
+            )
             found = LAX_SORT.bind(
                 in_order(key), axis=self._axis, descending=False, values=values, indices=indices
             )
@@ -87,6 +93,11 @@ class Sort(Rule):
         for i in followers:
             results[i] = in_order(i)
         return results
+
+
+def _values_pay(platform: str, x: ShapedArray) -> bool:
+    """Radix passes over more int32 keys than the cache holds are quicker if they have room for the keys."""
+    return platform == "cuda" and x.dtype == np.int32 and least_size(x.shape) >= 3 << 20
 
 
 def _take(platform: str, x: Array, order: Array, axis: int) -> Array:
