@@ -49,11 +49,6 @@ _COPY_ENGINE: Inputs = {
         at(repeat, (4, 1024), "bf16", times=4),
     ],
     "copy.interleaved": [at(repeat, (4, 2**23), "f32", times=4), at(repeat, (8, 2**21), "f32", times=5)],
-    "copy.compact_table": [
-        at(gather_idx, (2**18, 4, 25), "f32"),
-        at(multiplex, (2**19, 17), "u8", inputs=3),
-        at(multiplex, (2**18, 10), "f32", inputs=4),
-    ],
 }
 
 _GATHERS: Inputs = {
@@ -114,11 +109,6 @@ _REPEATS: Inputs = {
     ],
     "ragged.scan_in_block": [at(ragged, (256,), "i32", mean=512), at(ragged, (16, 256, 64), "f32", mean=4)],
     "ragged.words": [at(ragged, (2**20,), "f32", mean=8), at(ragged, (256,), "i32", mean=512)],
-    "ragged.compact": [
-        at(ragged, (2**18, 3), "f32", mean=4),
-        at(ragged, (64, 256, 384), "f32", mean=8),
-        at(ragged, (2**20, 4), "f32", mean=4),
-    ],
     "scan.reduce_then_scan": [at(ragged, (2**20,), "f32", mean=4)],
     "scan.warps": [at(ragged, (16384, 16, 1), "f32", mean=4), at(ragged, (2048, 200, 1), "f32", mean=4)],
     "segment_sum.tiles": [

@@ -112,13 +112,10 @@ void copy_through_table(const Copy& copy, const Source& source, const Results<kC
   launch(copy_tabled<Source, kCapacity>, grid, stream, plan, source, results);
 }
 
-// Runs the first kernel that suits a Source with a CompactIndex. Returns false only if tests turn all off.
+// For a Source with a CompactIndex. Returns false, having done nothing, if the copy needs a table.
 template <class Source>
 bool try_compact_copy(const Copy& copy, const Source& source, std::byte* out, Stream stream) {
-  if (try_staged_copy(copy, source, out, stream) || try_direct_copy(copy, source, out, stream)) return true;
-  if (!take_path("copy.compact_table")) return false;
-  copy_through_table(copy, source, into(out), stream);
-  return true;
+  return try_staged_copy(copy, source, out, stream) || try_direct_copy(copy, source, out, stream);
 }
 
 }  // namespace gatherops

@@ -126,9 +126,6 @@ void run(const RaggedRepeat& p, Stream stream) {
   if (take_path("ragged.words", compact && p.slice_bytes == word_bytes && word_bytes < kVectorBytes)) {
     return with_word(word_bytes, [&]<class Word>(Word) { launch_words<Word>(p, scan, stream); });
   }
-  if (take_path("ragged.compact", compact)) {
-    return copy_through_table(copy, RaggedSource<CompactIndex>(p, scan), into(p.out), stream);
-  }
   note_path("ragged.general");
   copy_through_table(copy, RaggedSource<GeneralIndex>(p, scan), into(p.out), stream);
 }
