@@ -31,9 +31,7 @@ struct GradientRow {
   SoftmaxGradient::Formula formula;
 
   __device__ GradientRow(const SoftmaxGradient& p, int64_t row)
-      : logits(p.logits, row),
-        out(static_cast<LogitBits<kType>*>(p.gradient) + row * p.logits.n),
-        formula(p.formula([&](const PerRow<float>& operand) { return load_option(operand, row); })) {}
+      : logits(p.logits, row), out(static_cast<LogitBits<kType>*>(p.gradient) + row * p.logits.n) {}
 
   // `first` is a position at which the gradient is aligned, perhaps outside the row.
   __device__ void write_vector(uint32_t first, const Vector& x) const {
@@ -50,6 +48,29 @@ struct GradientRow {
   }
 };
 
+// A row's operands, each loaded by one lane. Loaded in turn, each would wait for the one before.
+class WarpOperands {
+ public:
+  __device__ WarpOperands(const SoftmaxGradient& p, int64_t row) {
+    const unsigned lane = lane_index();
+    const PerRow<float>* operand = lane == 0   ? &p.temperature
+                                   : lane == 1 ? &p.max
+                                   : lane == 2 ? &p.constant
+                                   : lane == 3 ? &p.slope
+                                               : &p.scale;
+    own_ = operand->data ? load_option(*operand, row) : 1;
+  }
+
+  __device__ SoftmaxGradient::Formula formula() const {
+    return {{Temperature(of(0)), of(1)}, of(2), of(3), of(4)};
+  }
+
+ private:
+  __device__ float of(int lane) const { return __shfl_sync(kAllLanes, own_, lane); }
+
+  float own_;
+};
+
 template <FloatType kType>
 __global__ void __launch_bounds__(kSoftmaxThreads)
     write_tiles(const __grid_constant__ SoftmaxGradient p, Divisor<uint64_t> tiles, uint32_t picks) {
@@ -62,10 +83,12 @@ __global__ void __launch_bounds__(kSoftmaxThreads)
       (reinterpret_cast<uintptr_t>(p.gradient) / sizeof(LogitBits<kType>) + row_index * p.logits.n) % kSize;
   const uint32_t start = (tile - row_index * tiles.value()) * kTile<kType>,
                  first = start - skew + lane * kSize;
+  GradientRow<kType> row(p, row_index);
+  const WarpOperands operands(p, row_index);
   LogitVector<kType> vectors[kVectors];
-  load_in_warp(LogitRow<kType>(p.logits, row_index), start - skew, vectors);
+  load_in_warp(row.logits, start - skew, vectors);
   const uint32_t pick = lane < picks ? p.pick(row_index, lane) : p.logits.n;
-  const GradientRow<kType> row(p, row_index);
+  row.formula = operands.formula();
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) {
     if (start + i * kStride < row.logits.n + skew) row.write_vector(first + i * kStride, vectors[i]);
@@ -79,7 +102,10 @@ __global__ void __launch_bounds__(kSoftmaxThreads)
     write_picks(const __grid_constant__ SoftmaxGradient p, Divisor<uint64_t> k) {
   const int64_t index = int64_t{blockIdx.x} * kSoftmaxThreads + threadIdx.x, row = k.quotient(index),
                 i = index - row * p.k;
-  if (row < p.rows) GradientRow<kType>(p, row).write_pick(p.pick(row, i), p.addend(row, i));
+  if (row >= p.rows) return;
+  GradientRow<kType> own(p, row);
+  own.formula = p.formula([&](const PerRow<float>& operand) { return load_option(operand, row); });
+  own.write_pick(p.pick(row, i), p.addend(row, i));
 }
 
 }  // namespace
