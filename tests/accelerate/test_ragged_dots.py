@@ -10,6 +10,7 @@ from jax import lax
 
 import jax_gatherops as go
 from jax_gatherops._src.accelerate.rules.ragged_dot import RaggedDot
+from jax_gatherops._src.shared import grouped
 
 SIZES = np.int32([200, 0, 1, 130, 70, 9, 64, 30])
 
@@ -58,7 +59,17 @@ def test_the_matrices_are_not_copied_for_the_gradient(cuda):
     assert compiled.memory_analysis().temp_size_in_bytes < 4096
 
 
-def test_wider_floats(kernels, at_any_size):
+def test_float32_takes_no_memory_for_each_group(kernels):
+    shapes = (8192, 96), (200, 96, 128)
+    args = *(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes), np.full(200, 40, np.int32)
+    assert (
+        jax.jit(go.accelerate(lax.ragged_dot)).lower(*args).compile().memory_analysis().temp_size_in_bytes
+        < 2**26
+    )
+
+
+def test_wider_floats(kernels, at_any_size, monkeypatch):
+    monkeypatch.setattr(grouped, "suits_a_batch", lambda *sizes: False)
     agree(with_gradients, *arrays(np.float32, width=8, columns=6), SIZES)
     wide = {"preferred_element_type": np.float32}
     agree(lambda *a: with_gradients(*a, **wide), *arrays(np.float16, width=8, columns=6), SIZES)

@@ -101,6 +101,12 @@ def scratch_sizes():
         "score_tokens": itertools.product(n, [1, 4], [2, 4]),
         "top_log_probs": (a for a in itertools.product(n, [1, 4], n, [2, 4]) if a[2] <= a[0]),
         "route": itertools.product(n, n),
+        "cumulative": itertools.product(n, widths, [False, True]),
+        "scatter_reduce": itertools.product(n, n[:6], [1, 128], [2, 4], [False, True]),
+        "gathered_sum": itertools.product(n, n[:4]),
+        "is_member": itertools.product(n, widths),
+        "select": itertools.product(n, widths),
+        "ragged_dot": [()],
         "expert_decode": itertools.product([1, 4], [1, 8], n[:5], n[:5]),
     }
     return {name: [native.scratch_size(name, *a).least for a in args] for name, args in calls.items()}

@@ -12,6 +12,8 @@ from support import same_bits
 from test_sharding import mesh_of
 
 import jax_gatherops as go
+from jax_gatherops._src.shared import grouped
+from jax_gatherops._src.shared.grouped_batches import dot_in_a_batch, outer_in_a_batch
 
 INT32_MAX = 2**31 - 1
 GROUPS = {
@@ -39,6 +41,21 @@ def test_products_and_gradients(kernels, name):
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_dtypes(backend, x64, dtype):
     check_ragged_dot(backend, *GROUPS["across them"], dtype)
+
+
+@pytest.mark.parametrize("name", ["across them", "all empty", "too large", "many groups", "one row"])
+def test_wider_floats_in_a_batch_and_in_a_loop(kernels, monkeypatch, name):
+    """Only a GPU chooses the batch, so it is also called directly."""
+    args = arguments(*GROUPS[name], np.float32)
+
+    def in_a_batch(x, matrices, sizes, cotangent):
+        results = [dot_in_a_batch(a, matrices, sizes, a is cotangent, "highest") for a in (x, cotangent)]
+        return [*results, outer_in_a_batch(x, cotangent, sizes, "highest")]
+
+    for got, want in zip(jax.jit(in_a_batch)(*args), numpy_products(*args), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+    monkeypatch.setattr(grouped, "suits_a_batch", lambda *sizes: False)
+    check_ragged_dot(kernels, *GROUPS[name], np.float32)
 
 
 def test_more_tiles_than_blocks(cuda):

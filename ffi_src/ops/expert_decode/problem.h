@@ -30,10 +30,9 @@ struct ExpertDecode {
 };
 
 struct DecodeScratch {
-  float* hidden;   // [visits, hidden]
-  float* outputs;  // [visits, width]
-  unsigned*
-      finished;  // [tokens, strips of the width]: how many of the token's visits have their output there
+  float* hidden;       // [visits, hidden]
+  float* outputs;      // [visits, width]
+  unsigned* finished;  // [tokens, strips of the width]: how many visits have written their output
 
   DecodeScratch(Workspace& w, int64_t tokens, int64_t k, int64_t width, int64_t hidden)
       : hidden(w.take<float>(tokens * k * hidden)),

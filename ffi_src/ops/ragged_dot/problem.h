@@ -1,5 +1,5 @@
 // Matrix products of groups of rows: ragged_dot and its two gradients. Only CUDA has kernels for them, for
-// float16 and bfloat16. Everything else runs as a loop on XLA's own matmul.
+// float16 and bfloat16. Everything else runs on XLA's own matmul.
 //
 // Group g has the next sizes[g] rows. A negative size counts as 0, and a group that passes the last row is
 // cut off there. Each sum is in float32 and in a fixed order, and is rounded once.
@@ -7,6 +7,7 @@
 
 #include "base/batch_map.h"
 #include "base/elements.h"
+#include "base/workspace.h"
 
 namespace gatherops {
 
@@ -27,6 +28,11 @@ struct RaggedDot {
   Batched a, b;
   Batched sizes;  // int32 [entries, groups]
   std::byte* out;
+  Workspace scratch;  // batch * scratch_size(), for a counter of each entry's tiles
+  int dynamic = 1, even = 1;
+  unsigned band = 8;  // TUNE
+
+  static ScratchSize scratch_size() { return ScratchSize::exactly(Workspace::kAlignment); }
 
   GATHEROPS_HD bool is_outer() const { return product == Product::kOuter; }
 

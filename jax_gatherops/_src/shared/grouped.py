@@ -1,5 +1,6 @@
 """The two grouped matmuls. The derivatives of each are made of both, so those of any order work."""
 
+import functools
 import math
 from typing import Any
 
@@ -12,8 +13,11 @@ from jax_gatherops._src.core import native, platforms
 from jax_gatherops._src.core.derivatives import define_linear
 from jax_gatherops._src.core.integers import is_wide
 from jax_gatherops._src.core.primitive import Composite, Op
-from jax_gatherops._src.core.signature import Signature
+from jax_gatherops._src.core.signature import Scratch, Signature
+from jax_gatherops._src.shared.grouped_batches import dot_in_a_batch, outer_in_a_batch, suits_a_batch
 from jax_gatherops._src.shared.grouped_loops import dot_in_blocks, group_ends, outer_in_blocks
+
+_SCRATCH = [Scratch("ragged_dot", ())]
 
 
 def has_kernel(platform: str, dtype: Any) -> bool:
@@ -30,34 +34,40 @@ class _Grouped(Op):
     So the reference binds the primitive too, and the parameter ``loops`` keeps it off the kernels.
     """
 
+    def __init__(self, target: str, signature: Any, in_blocks: Any, in_a_batch: Any):
+        def oracle(way: Any) -> Any:
+            return lambda *operands, loops, **params: [way(*operands, **params)]
+
+        super().__init__(target, "ragged_dot", signature, oracle(in_blocks))
+        self._batched = Composite(target, "ragged_dot", signature, oracle(in_a_batch))
+
     def _lower(self, platform: str, ctx: Any, *values: Any, vmap_rank: int, **params: Any) -> Any:
-        way = Op if not params["loops"] and has_kernel(platform, ctx.avals_out[0].dtype) else Composite
-        return way._lower(self, platform, ctx, *values, vmap_rank=vmap_rank, **params)
+        (x, _, sizes), (result,), is_fast = ctx.avals_in, ctx.avals_out, not params["loops"]
+        matrix_size = math.prod(result.shape[:vmap_rank]) * x.shape[-1] * result.shape[-1]
+        if is_fast and has_kernel(platform, result.dtype):
+            lower = super()._lower
+        elif is_fast and platform == "cuda" and suits_a_batch(x.shape[-2], sizes.shape[-1], matrix_size):
+            lower = self._batched._lower
+        else:
+            lower = functools.partial(Composite._lower, self)
+        return lower(platform, ctx, *values, vmap_rank=vmap_rank, **params)
 
 
 def _dot(x: Array, matrices: Array, sizes: Array, *, transposed: bool, **_: Any) -> Signature:
     of_matrix = ("column", "term") if transposed else ("term", "column")
     operands = [("row", "term"), ("group", *of_matrix), ("group",)]
-    return Signature(operands, [(("row", "column"), x.dtype)], {"transposed": transposed})
+    return Signature(operands, [(("row", "column"), x.dtype)], {"transposed": transposed}, scratch=_SCRATCH)
 
 
 def _outer(a: Array, b: Array, sizes: Array, **_: Any) -> Signature:
     operands = [("row", "term"), ("row", "column"), ("group",)]
-    return Signature(operands, [(("group", "term", "column"), a.dtype)])
-
-
-def _plain_dot(*operands: Array, transposed: bool, precision: Any, loops: bool) -> list[Array]:
-    return [dot_in_blocks(*operands, transposed=transposed, precision=precision)]
-
-
-def _plain_outer(*operands: Array, precision: Any, loops: bool) -> list[Array]:
-    return [outer_in_blocks(*operands, precision=precision)]
+    return Signature(operands, [(("group", "term", "column"), a.dtype)], scratch=_SCRATCH)
 
 
 #: For ``x`` ``[R, D]``, ``matrices`` ``[E, D, H]`` (``[E, H, D]`` if ``transposed``) and int32 ``sizes``.
-DOT = _Grouped("gatherops_ragged_dot_v1", "ragged_dot", _dot, _plain_dot)
+DOT = _Grouped("gatherops_ragged_dot_v1", _dot, dot_in_blocks, dot_in_a_batch)
 #: For ``a`` ``[R, D]`` and ``b`` ``[R, H]``, each group's ``a.T @ b``: the gradient of the matrices.
-OUTER = _Grouped("gatherops_ragged_outer_v1", "ragged_dot", _outer, _plain_outer)
+OUTER = _Grouped("gatherops_ragged_outer_v1", _outer, outer_in_blocks, outer_in_a_batch)
 
 
 def _rows_gradient(

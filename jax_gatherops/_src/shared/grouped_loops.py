@@ -22,11 +22,28 @@ def group_ends(sizes: Array, rows: Dim) -> Array:
     return ends.astype(np.int32)
 
 
-def _block_rows(rows: Dim, groups: Dim) -> Dim:
+def block_rows(rows: Dim, groups: Dim) -> Dim:
     """About a mean group. Smaller blocks read its matrix more often, and larger ones are mostly padding."""
     is_known = not any(map(jax.export.is_symbolic_dim, (rows, groups)))
     mean = rows // groups if is_known else 128
     return min_dim(rows, min(max(8, 1 << max(mean.bit_length() - 1, 0)), 1024))
+
+
+class Blocks:
+    """Cuts each group into blocks of ``height`` rows, and numbers those in order."""
+
+    def __init__(self, sizes: Array, rows: Dim):
+        self.height, self.ends = block_rows(rows, sizes.shape[0]), group_ends(sizes, rows)
+        self.begins = jnp.concatenate([jnp.zeros_like(self.ends[:1]), self.ends[:-1]])
+        counts = -((self.begins - self.ends) // self.height)
+        self._through = jnp.cumsum(counts, dtype=np.int32)
+        #: The number of each group's first block, and how many blocks there are.
+        self.firsts, self.count = self._through - counts, self._through[-1]
+
+    def find(self, number: Array) -> tuple[Array, Array]:
+        """A block's group, and its first row."""
+        group = jnp.sum(self._through <= number, dtype=np.int32)
+        return group, self.begins[group] + (number - self.firsts[group]) * self.height
 
 
 def _over_blocks(sizes: Array, rows: Dim, step: Callable[..., Any], state: Any) -> Any:
@@ -35,19 +52,15 @@ def _over_blocks(sizes: Array, rows: Dim, step: Callable[..., Any], state: Any) 
     ``take(array)`` gives the block's rows, with zeros for those of other groups. ``put(array, block)``
     replaces the group's rows alone.
     """
-    height, ends = _block_rows(rows, sizes.shape[0]), group_ends(sizes, rows)
-    begins = jnp.concatenate([jnp.zeros_like(ends[:1]), ends[:-1]])
-    blocks = -((begins - ends) // height)
-    blocks_through = jnp.cumsum(blocks, dtype=np.int32)
+    blocks = Blocks(sizes, rows)
+    height, count = blocks.height, blocks.count
 
     def body(carry: tuple[Array, Any]) -> tuple[Array, Any]:
         number, state = carry
-        group = jnp.sum(blocks_through <= number, dtype=np.int32)
-        own_number = number - (blocks_through - blocks)[group]
-        begin = begins[group] + own_number * height
+        group, begin = blocks.find(number)
         start = jnp.minimum(begin, rows - height)
         positions = start + lax.broadcasted_iota(np.int32, (height, 1), 0)
-        is_own = (positions >= begin) & (positions < ends[group])
+        is_own = (positions >= begin) & (positions < blocks.ends[group])
 
         def take(array: Array) -> Array:
             return jnp.where(is_own, lax.dynamic_slice_in_dim(array, start, height), 0)
@@ -56,13 +69,12 @@ def _over_blocks(sizes: Array, rows: Dim, step: Callable[..., Any], state: Any) 
             block = jnp.where(is_own, block, lax.dynamic_slice_in_dim(array, start, height))
             return lax.dynamic_update_slice_in_dim(array, block, start, 0)
 
-        return number + 1, step(state, group, own_number == 0, take, put)
+        return number + 1, step(state, group, number == blocks.firsts[group], take, put)
 
-    count = blocks_through[-1]
     return lax.while_loop(lambda carry: carry[0] < count, body, (jnp.zeros_like(count), state))[1]
 
 
-def _product(a: Array, b: Array, axes: tuple[int, int], precision: Any) -> Array:
+def product(a: Array, b: Array, axes: tuple[int, int], precision: Any) -> Array:
     def dot(a: Array, b: Array) -> Array:
         sums = np.float64 if a.dtype.itemsize == 8 else np.float32
         return lax.dot_general(a, b, ((axes[:1], axes[1:]), ((), ())), precision, sums)
@@ -77,7 +89,7 @@ def dot_in_blocks(x: Array, matrices: Array, sizes: Array, transposed: bool, pre
         return out
 
     def step(out: Array, group: Array, is_first: Array, take: Any, put: Any) -> Array:
-        return put(out, _product(take(x), matrices[group], (1, int(transposed)), precision).astype(x.dtype))
+        return put(out, product(take(x), matrices[group], (1, int(transposed)), precision).astype(x.dtype))
 
     return _over_blocks(sizes, x.shape[0], step, out)
 
@@ -89,7 +101,7 @@ def outer_in_blocks(a: Array, b: Array, sizes: Array, precision: Any) -> Array:
 
     def step(state: tuple[Array, Array], group: Array, is_first: Array, take: Any, put: Any) -> Any:
         out, total = state
-        total = jnp.where(is_first, 0, total) + _product(take(a), take(b), (0, 0), precision)
+        total = jnp.where(is_first, 0, total) + product(take(a), take(b), (0, 0), precision)
         return lax.dynamic_update_index_in_dim(out, total.astype(a.dtype), group, 0), total
 
     total = jnp.zeros_like(a, np.float64 if a.dtype.itemsize == 8 else np.float32, out.shape[1:])

@@ -6,7 +6,7 @@ namespace gatherops {
 namespace {
 
 void multiply(Call& call, Product form) {
-  call.expect_counts(3, 1);
+  call.expect_counts(3, 1, 1);
   const Buffer &a = call.operands[0], &b = call.operands[1], &sizes = call.operands[2],
                &out = call.results[0];
   require(a.type.bytes == 2, "the operands must be float16 or bfloat16");
@@ -25,7 +25,7 @@ void multiply(Call& call, Product form) {
                                  : form == Product::kPlain ? matrices
                                                            : transposed),
                 sizes.batched(batch, {groups}),
-                out.expect(a.type, join({batch, is_outer ? matrices : of_rows}))},
+                out.expect(a.type, join({batch, is_outer ? matrices : of_rows})), call.scratch(1)},
       call.backend);
 }
 

@@ -5,6 +5,9 @@
 // for 64 rows each, and their warps hand the results back to the copy engine. Meanwhile the ring fills with
 // the operands of the next tile.
 //
+// Blocks draw the numbers of their tiles from a counter. So neighbouring tiles run at the same time and share
+// their operands in L2, although the tiles at the groups' ends are quicker than the others.
+//
 // A box of rows may reach into the next group. Where each row has a result of its own, the extra results are
 // not stored. Where the rows are the terms of the sums, the copy engine loads zeros instead: see
 // `rows_in_windows`.
@@ -33,7 +36,8 @@ constexpr int kWarpRows = kBox / kGroupWarps, kOutBytes = kWarpRows * kLineBytes
 constexpr int kSwizzleBytes = 8 * kLineBytes;
 constexpr int kRingBytes = kStages * kStageBytes,
               kBarriersAt = kRingBytes + kMultiplyingWarps * 2 * kOutBytes;
-constexpr int kSharedBytes = kSwizzleBytes + kBarriersAt + 2 * kStages * sizeof(uint64_t);
+constexpr int kMailboxAt = kBarriersAt + 2 * kStages * sizeof(uint64_t);
+constexpr int kSharedBytes = kSwizzleBytes + kMailboxAt + 3 * sizeof(uint64_t);
 
 constexpr int kChunk = 8, kChunks = kBox / kChunk;  // the swizzle permutes a line's chunks of 8 elements
 
@@ -41,6 +45,8 @@ constexpr int kChunk = 8, kChunks = kBox / kChunk;  // the swizzle permutes a li
 __device__ uint32_t swizzled(int line, int chunk) {
   return line * kLineBytes + (chunk ^ line % 8) * 2 * kChunk;
 }
+
+int tune(const char* name, int value) { return getenv(name) ? atoi(getenv(name)) : value; }  // TUNE
 
 struct Tensors {
   CUtensorMap a, b, out;
@@ -59,6 +65,33 @@ struct Ring {
   }
 };
 
+// Passes the number of each tile from the loading warp to the others. Whole warps call it.
+struct Mailbox {
+  uint32_t address;
+  uint32_t parity = 0;
+
+  __device__ Barrier posted() const { return {address}; }
+  __device__ Barrier taken() const { return {address + 8}; }
+  __device__ unsigned& number() const {
+    return *static_cast<unsigned*>(__cvta_shared_to_generic(address + 16));
+  }
+
+  __device__ void post(unsigned next) {
+    taken().wait(parity ^= 1);
+    if (lane_index() == 0) number() = next, posted().arrive();
+    __syncwarp();
+  }
+
+  __device__ unsigned take() {
+    posted().wait(parity);
+    parity ^= 1;
+    const unsigned next = __shfl_sync(kAllLanes, number(), 0);
+    __syncwarp();
+    if (is_elected()) taken().arrive();
+    return next;
+  }
+};
+
 // The corner of the box of `rows_in_windows` that has the group's terms from k on, and zeros. The box begins
 // before a window that starts at those rows, or else it runs over the end of one that ends with them.
 __device__ int3 terms_in_window(const RaggedDot& p, int entry, const Tile& tile, int k, int column) {
@@ -69,13 +102,15 @@ __device__ int3 terms_in_window(const RaggedDot& p, int entry, const Tile& tile,
 template <Product kProduct>
 using TileSchedule = Schedule<kProduct == Product::kOuter, kTileM, kTileN>;
 
+// `number` is that of the block's first tile, and `drawn` counts the tiles after the blocks' first ones.
 template <Product kProduct>
-__device__ void load_tiles(const RaggedDot& p, const Tensors& tensors, Ring ring, int entry, int64_t number,
-                           int step) {
+__device__ void load_tiles(const RaggedDot& p, const Tensors& tensors, Ring ring, int entry, unsigned number,
+                           int blocks, unsigned* drawn) {
   constexpr bool kOuter = kProduct == Product::kOuter;
   const int a_entry = p.a.map(entry), b_entry = p.b.map(entry);
   TileSchedule<kProduct> schedule(p, entry);
-  for (Tile tile; schedule.find(number, tile); number += step) {
+  Mailbox mailbox{ring.shared + kMailboxAt};
+  for (Tile tile; mailbox.post(number), schedule.find(number, tile);) {
     for (int k = 0; k < tile.terms; k += kBox, ring.advance()) {
       ring.consumed().wait(ring.parity ^ 1);
       if (!is_elected()) continue;
@@ -98,6 +133,11 @@ __device__ void load_tiles(const RaggedDot& p, const Tensors& tensors, Ring ring
                  ring.box(i), ring.loaded());
       }
     }
+    if (!p.dynamic) {
+      number += blocks;
+      continue;
+    }  // TUNE
+    number = blocks + __shfl_sync(kAllLanes, lane_index() == 0 ? atomicAdd(drawn, 1) : 0, 0);
   }
 }
 
@@ -191,13 +231,13 @@ __device__ void store_rows(const Sums& sums, bool has_terms, const RaggedDot& p,
 }
 
 template <class T, Product kProduct>
-__device__ void multiply_tiles(const RaggedDot& p, const CUtensorMap& out, Ring ring, int warp, int entry,
-                               int64_t number, int step) {
+__device__ void multiply_tiles(const RaggedDot& p, const CUtensorMap& out, Ring ring, int warp, int entry) {
   constexpr bool kOuter = kProduct == Product::kOuter;
   const int half = warp / kGroupWarps;
   TileSchedule<kProduct> schedule(p, entry);
   Sums sums = {};
-  for (Tile tile; schedule.find(number, tile); number += step) {
+  Mailbox mailbox{ring.shared + kMailboxAt};
+  for (Tile tile; schedule.find(mailbox.take(), tile);) {
     const int rows = (kOuter ? p.a_width : tile.end - tile.begin) - tile.m, m = tile.m + warp * kWarpRows;
     if (rows <= half * kBox) {
       pass_over(ring, tile.terms);
@@ -216,13 +256,17 @@ __device__ void multiply_tiles(const RaggedDot& p, const CUtensorMap& out, Ring 
 template <class T, Product kProduct>
 __global__ void __launch_bounds__(kThreads, 1)
     multiply_groups(const __grid_constant__ RaggedDot p, const __grid_constant__ Tensors tensors,
-                    int entry_blocks) {
+                    int entry_blocks, unsigned* drawn) {
   extern __shared__ std::byte memory[];
   const Ring ring{uint32_t(round_up(__cvta_generic_to_shared(memory), kSwizzleBytes))};
   if (threadIdx.x < kStages) {
     const Ring own{ring.shared, threadIdx.x};
     own.loaded().init(1);
     own.consumed().init(kMultiplyingWarps);
+    if (const Mailbox mailbox{ring.shared + kMailboxAt}; threadIdx.x == 0) {
+      mailbox.posted().init(1);
+      mailbox.taken().init(kMultiplyingWarps);
+    }
     publish_shared();
   }
   __syncthreads();
@@ -230,9 +274,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
   const int entry = blockIdx.x / entry_blocks, first = blockIdx.x % entry_blocks;
   if (warp == kMultiplyingWarps) {
-    load_tiles<kProduct>(p, tensors, ring, entry, first, entry_blocks);
+    load_tiles<kProduct>(p, tensors, ring, entry, first, entry_blocks, drawn + entry);
   } else {
-    multiply_tiles<T, kProduct>(p, tensors.out, ring, warp, entry, first, entry_blocks);
+    multiply_tiles<T, kProduct>(p, tensors.out, ring, warp, entry);
   }
 }
 
@@ -250,7 +294,7 @@ CUtensorMap tensor(const std::byte* data, std::array<cuuint64_t, 3> sizes, cuuin
   const CUresult status =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<std::byte*>(data), sizes.data(), strides,
              box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             CUtensorMapL2promotion(tune("T_PROMO", 0)), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS)
     throw std::runtime_error("CUDA refused a tensor map: " + std::to_string(status));
   return map;
@@ -295,12 +339,16 @@ bool suits_hopper(const RaggedDot& p) {
          device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 && max_shared_bytes() >= kSharedBytes;
 }
 
-void multiply_on_hopper(const RaggedDot& p, Stream stream) {
+void multiply_on_hopper(const RaggedDot& given, Stream stream) {
+  RaggedDot p = given;  // TUNE
+  p.dynamic = tune("T_DYN", 1), p.band = tune("T_BAND", 8), p.even = tune("T_EVEN", 1);
+  auto* drawn = Workspace(p.scratch).take<unsigned>(p.batch);
+  check(cudaMemsetAsync(drawn, 0, p.batch * sizeof *drawn, stream));
   const Tensors tensors = tensors_of(p);
   const int entry_blocks = blocks_per_entry(p, kHopperTiling, multiprocessors());
   with_instance(p, [&](auto zero, auto product) {
     launch(multiply_groups<decltype(zero), decltype(product)::value>,
-           {p.batch * entry_blocks, kThreads, kSharedBytes}, stream, p, tensors, entry_blocks);
+           {p.batch * entry_blocks, kThreads, kSharedBytes}, stream, p, tensors, entry_blocks, drawn);
   });
 }
 

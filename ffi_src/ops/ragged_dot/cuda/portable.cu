@@ -140,7 +140,7 @@ __global__ void __launch_bounds__(kThreads, kPortableBlocksPerProcessor)
 
   Schedule<kOuter, kTile, kTile> schedule(p, entry);
   Tile tile;
-  for (int64_t number = blockIdx.x % entry_blocks; schedule.find(number, tile); number += entry_blocks) {
+  for (unsigned number = blockIdx.x % entry_blocks; schedule.find(number, tile); number += entry_blocks) {
     const int rows = (kOuter ? p.a_width : tile.end - tile.begin) - tile.m, columns = p.n - tile.n;
     const T* own_a = a + tile.begin * width + (kOuter ? tile.m : tile.m * width);
     const T* own_b =

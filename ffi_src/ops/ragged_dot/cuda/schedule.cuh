@@ -29,7 +29,7 @@ class Schedule {
   }
 
   // False beyond the last tile. All lanes call it together, with numbers that rise.
-  __device__ bool find(int64_t number, Tile& tile) {
+  __device__ bool find(unsigned number, Tile& tile) {
     unsigned later;
     while (!(later = __ballot_sync(kAllLanes, number < tiles_end_))) {
       if (p_.groups - first_ < kWarp) return false;
@@ -42,11 +42,12 @@ class Schedule {
     tile.end = __shfl_sync(kAllLanes, end_, lane);
     tile.terms = kOuter ? tile.end - tile.begin : tile.group < p_.groups ? p_.a_width : 0;
 
-    // A result that fits in memory has fewer than 2^32 tiles.
     const unsigned down = tiles_down(tile.end - tile.begin), across = tiles_across();
     const unsigned own = number - __shfl_sync(kAllLanes, tiles_end_, lane) + down * across;
-    const unsigned top = own / (kBandTiles * across) * kBandTiles, in_band = own - top * across;
-    const unsigned height = min(down - top, unsigned{kBandTiles});
+    const unsigned bands = (down + p_.band - 1) / p_.band,
+                   band = p_.even ? (down + bands - 1) / bands : p_.band;
+    const unsigned top = own / (band * across) * band, in_band = own - top * across;
+    const unsigned height = min(down - top, band);
     tile.m = (top + in_band % height) * kTileM;
     tile.n = in_band / height * kTileN;
     return true;
@@ -58,7 +59,7 @@ class Schedule {
   }
   __device__ unsigned tiles_across() const { return (unsigned(p_.n) + kTileN - 1) / kTileN; }
 
-  __device__ void load_window(int rows_before, int64_t tiles_before) {
+  __device__ void load_window(int rows_before, unsigned tiles_before) {
     const int lane = threadIdx.x % kWarp;
     const bool is_group = lane < p_.groups - first_;
     const int size = is_group ? max(sizes_[first_ + lane], 0) : p_.rows;
@@ -66,7 +67,7 @@ class Schedule {
     begin_ = min(end - size, int64_t{p_.rows});
     end_ = min(end, int64_t{p_.rows});
     const unsigned tiles = kOuter && !is_group ? 0 : tiles_down(end_ - begin_) * tiles_across();
-    tiles_end_ = tiles_before + warp_scan(int64_t{tiles});
+    tiles_end_ = tiles_before + warp_scan(tiles);
   }
 
   const RaggedDot& p_;
@@ -74,7 +75,7 @@ class Schedule {
   int first_ = 0;  // the group of lane 0
   // Of this lane's group.
   int begin_, end_;
-  int64_t tiles_end_;
+  unsigned tiles_end_;  // a result that fits in memory has fewer than 2^32 tiles
 };
 
 }  // namespace gatherops::ragged

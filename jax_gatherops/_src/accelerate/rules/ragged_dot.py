@@ -11,6 +11,7 @@ from jax_gatherops._src.accelerate.rules.rule import TOO_SMALL, Rule, is_symboli
 from jax_gatherops._src.core.arguments import is_sortable
 from jax_gatherops._src.core.integers import INT32_MAX, clamp
 from jax_gatherops._src.shared.grouped import DOT, OUTER, has_kernel
+from jax_gatherops._src.shared.grouped_batches import suits_a_batch
 
 
 class RaggedDot(Rule):
@@ -59,6 +60,8 @@ class RaggedDot(Rule):
             pays = groups >= (2 if is_aligned else 16) and groups * work >= 2**28
         elif platform == "cpu":
             pays = groups >= 4 and rows >= 32 and work >= 2**18
+        elif suits_a_batch(rows, groups, work // max(rows, 1)):
+            pays = groups >= 16 and rows >= 4096 and groups * work >= 2**34
         else:  # the loop takes about two steps for each group, and each waits for the host
             pays = groups >= 32 and work >= 2**34
         return None if pays else TOO_SMALL
