@@ -24,8 +24,11 @@ def has_kernel(platform: str, dtype: Any) -> bool:
     """The kernels are for the tensor cores of sm_80 and later, and for 16-bit floats."""
     if platform != "cuda" or dtype not in (jnp.float16, jnp.bfloat16) or not platforms.has_kernels(platform):
         return False
-    is_built = max(native.MODULES["cuda"].build()[2]) >= 800
-    return is_built and all(float(gpu.compute_capability) >= 8 for gpu in platforms.local_gpus())
+    # A GPU runs the newest code that was built for it or an earlier one.
+    oldest = min(
+        (round(100 * float(gpu.compute_capability)) for gpu in platforms.local_gpus()), default=math.inf
+    )
+    return any(800 <= built <= oldest for built in native.MODULES["cuda"].build()[2])
 
 
 class _Grouped(Op):

@@ -78,6 +78,7 @@ struct Mailbox {
 
   __device__ void post(unsigned next) {
     taken().wait(parity ^= 1);
+    __syncwarp();  // a lane that still waited could miss that phase
     if (lane_index() == 0) number() = next, posted().arrive();
     __syncwarp();
   }
