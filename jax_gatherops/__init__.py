@@ -25,6 +25,7 @@ from jax_gatherops._src.ops.segment_sum import segment_sum
 from jax_gatherops._src.ops.sort import argsort, sort, sort_with_indices
 from jax_gatherops._src.ops.top_k import top_k
 from jax_gatherops._src.ops.top_log_probs import top_log_probs
+from jax_gatherops._src.ops.verify import verify
 
 # isort: split
 from jax_gatherops import reference  # made from the functions above
@@ -60,4 +61,5 @@ __all__ = [
     "sort_with_indices",
     "top_k",
     "top_log_probs",
+    "verify",
 ]

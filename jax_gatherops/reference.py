@@ -28,5 +28,6 @@ sort = _twin(_kernels.sort)
 sort_with_indices = _twin(_kernels.sort_with_indices)
 top_k = _twin(_kernels.top_k)
 top_log_probs = _twin(_kernels.top_log_probs)
+verify = _twin(_kernels.verify)
 
 __all__ = [name for name in dir() if not name.startswith("_")]

@@ -9,39 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_gatherops._src.core.arguments import Data, is_key
+from jax_gatherops._src.core.arguments import Data
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, exportable, public, using
 from jax_gatherops._src.core.sharding import if_explicit
 from jax_gatherops._src.core.signature import Labels, Scratch, Signature
 from jax_gatherops._src.ops.score import score_tokens
+from jax_gatherops._src.shared.filters import Filters, drawn_from, kept_log_weights, with_whole_rows
+from jax_gatherops._src.shared.keys import checked_keys, random_bits
 from jax_gatherops._src.shared.logits import LogitChecks, option_labels, rounded
-from jax_gatherops._src.shared.order import sort_keys, stable_order
-from jax_gatherops._src.shared.weights import RANGE, is_positive, log_weights, magnified, nan_where
+from jax_gatherops._src.shared.weights import nan_where
 
 
 @exportable
 class Sampled(NamedTuple):
     tokens: Array
     log_probs: Array
-
-
-class _Filters(NamedTuple):
-    temperature: Array
-    top_k: Array
-    top_p: Array
-    min_p: Array
-
-    @classmethod
-    def checked(
-        cls, check: LogitChecks, logits: Array, temperature: Data, top_k: Data, top_p: Data, min_p: Data
-    ) -> "_Filters":
-        return cls(
-            check.temperature(temperature, logits),
-            check.count_option("top_k", top_k, logits),
-            check.float_option("top_p", top_p, logits),
-            check.float_option("min_p", min_p, logits),
-        )
 
 
 def _signature(logits: Array, options: Sequence[Array], results: Sequence[tuple[Labels, Any]]) -> Signature:
@@ -59,35 +42,8 @@ def _sample(logits: Array, *options: Array) -> Signature:
     return _signature(logits, options, [(rows, np.int32), (rows, np.float32)])
 
 
-def _least_log_weight(min_p: Array) -> Array:
-    """The logarithm of ``min_p``, which may be subnormal, or -inf if it is off."""
-    is_tiny = min_p < 1 / RANGE
-    scaled = jnp.where(is_positive(min_p), jnp.where(is_tiny, magnified(min_p), min_p), 0)
-    return jnp.log(scaled) - jnp.where(is_tiny, np.log(RANGE), 0)
-
-
-def _kept_log_weights(logits: Array, filters: _Filters) -> tuple[Array, Array]:
-    """Whether each token stays, and the logarithms of the weights, with -inf for those that don't."""
-    x, axis = logits, logits.ndim - 1
-    temperature, k, p, m = (option[..., None] for option in filters)
-    logs = log_weights(x, filters.temperature)
-    order = stable_order(axis, sort_keys(x, True))
-    ranked = jnp.take_along_axis(logs, order, axis)
-    places = lax.broadcasted_iota(np.int32, x.shape, axis)
-
-    in_k = (places < k) | (k <= 0)
-    weights = jnp.where(in_k, jnp.exp(ranked), 0)
-    sums = jnp.cumsum(weights, axis)
-    in_p = ~(p < 1) | ((sums - weights < p * sums[..., -1:]) & (weights > 0))
-    in_m = ranked >= _least_log_weight(m)
-    stays = (places == 0) | (in_k & in_p & in_m & is_positive(temperature))
-    count = jnp.where(stays, x.shape[axis], places).min(axis, keepdims=True)
-    kept = (stable_order(axis, order) < count) & (x > -jnp.inf)
-    return kept | jnp.isnan(logs), jnp.where(kept, logs, -jnp.inf)
-
-
 def _plain_filter(logits: Array, *filters: Array) -> list[Array]:
-    kept, _ = _kept_log_weights(logits, _Filters(*filters))
+    kept, _ = kept_log_weights(logits, Filters(*filters))
     word = np.dtype(f"u{logits.dtype.itemsize}")  # selecting among integers keeps the bits of a NaN
     dropped = np.array(-np.inf, logits.dtype).view(word)
     return [jnp.where(kept, logits.view(word), dropped).view(logits.dtype)]
@@ -95,15 +51,12 @@ def _plain_filter(logits: Array, *filters: Array) -> list[Array]:
 
 def _plain_sample(logits: Array, *options: Array) -> list[Array]:
     *filters, bits = options
-    _, logs = _kept_log_weights(logits, _Filters(*filters))
+    _, logs = kept_log_weights(logits, Filters(*filters))
     weights = jnp.exp(logs)
-    sums = jnp.cumsum(weights, -1)
-    u = (bits.astype(jnp.float32)[..., None] + 0.5) * 2.0**-32
+    tokens, total = drawn_from(weights, bits)
     places = lax.broadcasted_iota(np.int32, logs.shape, logs.ndim - 1)
-    last = jnp.where(weights > 0, places, -1).max(-1)  # -1 in a void row
-    tokens = jnp.where((weights > 0) & (sums > u * sums[..., -1:]), places, last[..., None]).min(-1)
     drawn = jnp.where(places == tokens[..., None], logs, 0).sum(-1)
-    return [tokens, nan_where(tokens < 0, drawn - jnp.log(sums[..., -1]))]
+    return [tokens, nan_where(tokens < 0, drawn - jnp.log(total))]
 
 
 FILTER = Op("gatherops_filter_logits_v1", "filter_logits", _filter, _plain_filter)
@@ -111,7 +64,7 @@ SAMPLE = Op("gatherops_sample_v1", "sample", _sample, _plain_sample)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _filtered(run: Run, logits: Array, filters: _Filters) -> Array:
+def _filtered(run: Run, logits: Array, filters: Filters) -> Array:
     return run(FILTER, logits, *filters)[0]
 
 
@@ -122,7 +75,7 @@ def _filtered_jvp(run: Run, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_probs_of(run: Run, drawn: Sampled, logits: Array, filters: _Filters) -> Array:
+def _log_probs_of(run: Run, drawn: Sampled, logits: Array, filters: Filters) -> Array:
     return drawn.log_probs
 
 
@@ -137,48 +90,16 @@ def _log_probs_jvp(run: Run, primals: Any, tangents: Any) -> tuple[Array, Array]
     return _log_probs_of(run, *primals), jax.jvp(score, [_filtered(run, logits, filters)], [tangents[1]])[1]
 
 
-def _with_whole_rows(logits: Array) -> Array:
-    """Gathers a vocabulary that is sharded over explicit axes. Along automatic ones XLA does."""
-    sharding = jax.typeof(logits).sharding
-    if not sharding.spec[-1]:
-        return logits
-    return jax.sharding.reshard(logits, sharding.update(spec=jax.P(*sharding.spec[:-1], None)))
-
-
-def _random_bits(keys: Array, rows: tuple[int, ...]) -> Array:
-    def bits(key: Array) -> Array:
-        return jax.random.bits(key, () if keys.ndim else rows, jnp.uint32)
-
-    if "rbg" in str(jax.random.key_impl(keys)):  # under vmap, these would draw everything from the first key
-        bits = jax.custom_batching.sequential_vmap(bits)
-    for _ in keys.shape:
-        bits = jax.vmap(bits)
-    return bits(keys)
-
-
-def _checked_keys(check: LogitChecks, key: Data, logits: Array) -> Array:
-    keys = check.copyable("key", key)
-    if not is_key(keys):
-        try:
-            keys = jax.random.wrap_key_data(keys)
-        except TypeError:
-            got = f"has dtype {keys.dtype} and shape {keys.shape}"
-            raise TypeError(check.message("key", got, "keys of jax.random.key or PRNGKey")) from None
-    rows = logits.shape[:-1]
-    check.shape(keys.shape in ((), rows), "key", keys, f"one key, or one for each of the {rows} rows")
-    return keys
-
-
 @functools.partial(jax.jit, static_argnums=0, inline=True)
-def _compute_sample(run: Run, keys: Array, logits: Array, filters: _Filters) -> Sampled:
-    logits, bits = rounded(_with_whole_rows(logits)), _random_bits(keys, logits.shape[:-1])
+def _compute_sample(run: Run, keys: Array, logits: Array, filters: Filters) -> Sampled:
+    logits, bits = rounded(with_whole_rows(logits)), random_bits(keys, logits.shape[:-1])
     drawn = Sampled(*run(SAMPLE, *lax.stop_gradient((logits, *filters)), bits))
     return Sampled(drawn.tokens, _log_probs_of(run, drawn, logits, filters))
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
-def _compute_filter(run: Run, logits: Array, filters: _Filters) -> Array:
-    filtered = _filtered(run, rounded(_with_whole_rows(logits)), filters).astype(logits.dtype)
+def _compute_filter(run: Run, logits: Array, filters: Filters) -> Array:
+    filtered = _filtered(run, rounded(with_whole_rows(logits)), filters).astype(logits.dtype)
     sharding = if_explicit(jax.typeof(logits).sharding)
     return jax.sharding.reshard(filtered, sharding) if sharding else filtered
 
@@ -214,8 +135,8 @@ def sample(
     """
     check = LogitChecks("sample")
     logits = check.logits(logits)
-    filters = _Filters.checked(check, logits, temperature, top_k, top_p, min_p)
-    return _compute_sample(run, _checked_keys(check, key, logits), logits, filters)
+    filters = Filters.checked(check, logits, temperature, top_k, top_p, min_p)
+    return _compute_sample(run, checked_keys(check, key, logits), logits, filters)
 
 
 @public
@@ -240,4 +161,4 @@ def filter_logits(
     """
     check = LogitChecks("filter_logits")
     logits = check.logits(logits)
-    return _compute_filter(run, logits, _Filters.checked(check, logits, temperature, top_k, top_p, min_p))
+    return _compute_filter(run, logits, Filters.checked(check, logits, temperature, top_k, top_p, min_p))

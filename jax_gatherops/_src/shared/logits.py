@@ -35,12 +35,14 @@ def _refuse_derivative(message: str, primals: Any, tangents: Any) -> tuple[Array
 
 @dataclasses.dataclass(frozen=True)
 class LogitChecks(Checks):
-    def logits(self, value: Data) -> Array:
+    rows: str = "rows of the logits"  # what an option has an entry for, in the words of an error
+
+    def logits(self, value: Data, name: str = "logits") -> Array:
         """In their own dtype. The kernels take ``rounded(logits)``."""
         expected = "float16, bfloat16, float32 or float64"
-        logits = self._data("logits", value, lambda x: str(x.dtype) in _FLOATS, expected)
-        self.shape(logits.ndim > 0 and logits.shape[-1] != 0, "logits", logits, "[..., V] with V at least 1")
-        self.indexable("logits", logits.shape[-1])
+        logits = self._data(name, value, lambda x: str(x.dtype) in _FLOATS, expected)
+        self.shape(logits.ndim > 0 and logits.shape[-1] != 0, name, logits, "[..., V] with V at least 1")
+        self.indexable(name, logits.shape[-1])
         return logits
 
     def temperature(self, value: Data, logits: Array) -> Array:
@@ -82,7 +84,7 @@ class LogitChecks(Checks):
         rows = logits.shape[:-1]
         shape = (1,) * (len(rows) - option.ndim) + option.shape
         fits = len(shape) == len(rows) and all(own == 1 or own == size for own, size in zip(shape, rows))
-        self.shape(fits, name, option, f"one that broadcasts to {rows}, the rows of the logits")
+        self.shape(fits, name, option, f"one that broadcasts to {rows}, the {self.rows}")
         return jnp.asarray(option.reshape(shape))
 
 

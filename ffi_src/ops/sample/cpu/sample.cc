@@ -1,248 +1,31 @@
-// Sampling by selection: a thread takes a row, and finds the best logit of each chunk. Those bound the cut,
-// so that only the chunks that may hold a kept token are read again. Histograms narrow the candidates from
-// them down to a few, which a quickselect settles.
-//
-// It reads a row once from memory, and up to three more times from the cache.
-#include <algorithm>
-#include <array>
-#include <numeric>
-#include <vector>
-
+// A thread takes a row, and draws from it or filters it. sampler.h has the method.
 #include "base/cpu/thread_pool.h"
-#include "base/cpu/vectors.h"
-#include "engines/logits/cpu/row.h"
-#include "ops/sample/filters.h"
+#include "ops/sample/cpu/sampler.h"
 #include "ops/sample/problem.h"
 
 namespace gatherops {
 namespace sampling {
 namespace {
 
-constexpr int64_t kChunk = 64;
-constexpr int kLanes = 8;  // partial sums of a chunk, whatever the width of the processor's vectors
-constexpr int kBins = 1024;
-constexpr int64_t kCostPerLogit = 16;  // in bytes copied
-
-struct Candidate {
-  Rank rank;
-  double measure;  // its weight, or 1 where tokens are counted
-
-  float logit() const { return logit_at(depth_in(rank)); }
-};
-
-using Candidates = std::vector<Candidate>;
-
-double total_of(Candidates::const_iterator begin, Candidates::const_iterator end) {
-  return std::accumulate(begin, end, 0.0, [](double sum, const Candidate& c) { return sum + c.measure; });
-}
-
-// Keeps the one bin of logits in which the running sum reaches `goal`, and takes the bins before it off that.
-void keep_crossing_bin(Candidates& candidates, double& goal) {
-  uint32_t top = UINT32_MAX, bottom = 0;
-  for (const Candidate& c : candidates) {
-    top = std::min(top, depth_in(c.rank));
-    bottom = std::max(bottom, depth_in(c.rank));
-  }
-  const double high = logit_at(top), range = high - logit_at(bottom);
-  if (!(range > 0 && range < kInfinity)) return;
-  const auto bin_of = [&, scale = (kBins - 1) / range](const Candidate& c) {
-    return static_cast<int>((high - c.logit()) * scale);
-  };
-  std::array<double, kBins> sums{};
-  for (const Candidate& c : candidates) sums[bin_of(c)] += c.measure;
-  int bin = 0;
-  for (const int last = bin_of({rank_at(bottom)}); bin < last && sums[bin] < goal; ++bin) goal -= sums[bin];
-  std::erase_if(candidates, [&](const Candidate& c) { return bin_of(c) != bin; });
-}
-
-// The cut after the first candidate at which the running sum reaches `goal`, or else after the last.
-Rank select(Candidates& candidates, double goal) {
-  if (candidates.size() > kBins / 4) keep_crossing_bin(candidates, goal);
-  const auto by_rank = [](const Candidate& a, const Candidate& b) { return a.rank < b.rank; };
-  const bool is_sorted = std::is_sorted(candidates.begin(), candidates.end(), by_rank);  // as ties are
-  auto begin = candidates.begin(), end = candidates.end();
-  while (end - begin > 1) {
-    const auto middle = begin + (end - begin) / 2;
-    if (!is_sorted) std::nth_element(begin, middle, end, by_rank);
-    if (const double front = total_of(begin, middle); front >= goal) {
-      end = middle;
-    } else {
-      goal -= front;
-      begin = middle;
-    }
-  }
-  return begin->rank + 1;
-}
-
-// One thread's rows, one after the other.
 template <FloatType kType>
-class Sampler {
- public:
-  explicit Sampler(const Sample& p)
-      : p_(p), n_(p.logits.n), chunks_(ceil_div(n_, kChunk)), bests_(chunks_), sums_(chunks_) {}
-
-  void run(int64_t row) {
-    const KeepSubnormals for_temperature(p_.temperature[row]), for_min_p(p_.min_p[row]);
-    const Filters filters(p_.temperature[row], p_.top_k[row], p_.top_p[row], p_.min_p[row], n_);
-    const float max = find_bests({p_.logits, row});
-    const Row x{{p_.logits, row}, filters, max, {filters.temperature, max}};
-    if (p_.filtered) {
-      Stored* out = reinterpret_cast<Stored*>(p_.filtered) + row * n_;
-      if (is_void(x.max)) return void(std::copy_n(x.logits.data, n_, out));
-      return filter(x, find_cut(x), out);
-    }
-    p_.tokens[row] = -1;
-    p_.log_probs[row] = kNaN;
-    if (!is_void(x.max)) draw(x, find_cut(x), row);
+void run_row(Sampler<kType>& sampler, const Sample& p, int64_t row) {
+  const int64_t n = p.logits.n;
+  const KeepSubnormals for_temperature(p.temperature[row]), for_min_p(p.min_p[row]);
+  const Filters filters(p.temperature[row], p.top_k[row], p.top_p[row], p.min_p[row], n);
+  const auto x = sampler.read({p.logits, row}, filters);
+  if (p.filtered) {
+    auto* out = reinterpret_cast<Sampler<kType>::Stored*>(p.filtered) + row * n;
+    if (is_void(x.max)) return void(std::copy_n(x.logits.data, n, out));
+    return sampler.filter(x, sampler.find_cut(x), out);
   }
-
- private:
-  using Stored = LogitRow<kType>::Stored;
-
-  struct Row {
-    LogitRow<kType> logits;
-    Filters filters;
-    float max;
-    Weights weights;
-  };
-
-  // Whether the token stays. Compilers vectorise this, unlike a comparison of ranks.
-  static bool is_kept(float logit, uint32_t position, Rank cut) {
-    return depth_of(logit) < depth_in(cut) + (position < position_in(cut));
-  }
-
-  int64_t length(int64_t chunk) const { return std::min(kChunk, n_ - chunk * kChunk); }
-  bool may_keep(int64_t chunk, Rank cut) const { return rank_of(bests_[chunk], chunk * kChunk) < cut; }
-
-  // Returns the row's maximum.
-  float find_bests(LogitRow<kType> logits) {
-    vectorized([=, this, bests = bests_.data()] {
-      for (int64_t c = 0; c < n_ / kChunk; ++c) bests[c] = logits.max(c * kChunk, c * kChunk + kChunk);
-      if (n_ % kChunk) bests[chunks_ - 1] = logits.max(n_ - n_ % kChunk, n_);
-    });
-    uint32_t top = UINT32_MAX;
-    for (float best : bests_) {
-      if (std::isnan(best)) return kNaN;
-      top = std::min(top, depth_of(best));
-    }
-    return logit_at(top);
-  }
-
-  // The weights of a chunk, with zeros for what is dropped or lies beyond the row.
-  std::array<float, kChunk> weigh(const Row& x, int64_t chunk, Rank cut) const {
-    std::array<float, kChunk> weights;
-    const int count = length(chunk);
-    const int64_t first = chunk * kChunk;
-    for (int i = 0; i < count; ++i) {
-      const float logit = x.logits[first + i];
-      weights[i] = pick(is_kept(logit, uint32_t(first) + i, cut), x.weights(logit), 0);
-    }
-    if (count < kChunk) std::fill(weights.begin() + count, weights.end(), 0);
-    return weights;
-  }
-
-  // Leaves the running sums of the chunks' kept weights in `sums_`, and returns the last.
-  double add_up(const Row& x, Rank cut) {
-    return vectorized([=, this] {
-      double total = 0;
-      for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-        if (may_keep(chunk, cut)) {
-          const std::array<float, kChunk> weights = weigh(x, chunk, cut);
-          std::array<float, kLanes> lanes{};
-          for (int i = 0; i < kChunk; i += kLanes) {
-            for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += weights[i + lane];
-          }
-          total += std::accumulate(lanes.begin(), lanes.end(), 0.0f);
-        }
-        sums_[chunk] = total;
-      }
-      return total;
-    });
-  }
-
-  // The cut at which the running sum of `measure(logit)` reaches `goal`, or `limit` if that comes first.
-  template <class Measure>
-  Rank cut_at(const Row& x, double goal, Rank limit, Measure measure) {
-    // If the chunks' bests alone reach the goal, then all tokens do so no later.
-    candidates_.clear();
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-      if (may_keep(chunk, limit)) {
-        candidates_.push_back({rank_of(bests_[chunk], chunk * kChunk + kChunk - 1), measure(bests_[chunk])});
-      }
-    }
-    if (total_of(candidates_.begin(), candidates_.end()) >= goal) {
-      limit = std::min(limit, select(candidates_, goal));
-    }
-
-    candidates_.clear();
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-      if (!may_keep(chunk, limit)) continue;
-      std::array<Rank, kChunk> ranks;
-      int count = 0;
-      for (int64_t i = chunk * kChunk, end = i + length(chunk); i < end; ++i) {
-        ranks[count] = rank_of(x.logits[i], i);
-        count += ranks[count] < limit;
-      }
-      for (int i = 0; i < count; ++i)
-        candidates_.push_back({ranks[i], measure(logit_at(depth_in(ranks[i])))});
-    }
-    return select(candidates_, goal);
-  }
-
-  Rank find_cut(const Row& x) {
-    const Filters& f = x.filters;
-    const Rank min_p_cut = f.min_p_cut(x.max);
-    Rank cut = f.has_top_p() ? kNoCut : min_p_cut;  // top_p is a share of what top_k alone keeps
-    if (f.top_k) cut = cut_at(x, f.top_k, cut, [](float) { return 1.0; });
-    if (!f.has_top_p()) return cut;
-    const double total = add_up(x, cut);
-    // The tokens lighter than (1 - top_p) times the mean weigh less together than top_p drops, so they all
-    // go.
-    const float gap = (0.01 - std::log2((1 - f.top_p) * total / n_)) / x.weights.scale;
-    cut = std::min({cut, min_p_cut, cut_beyond(gap, x.max, f.temperature)});
-    return cut_at(x, f.top_p * total, cut, [&](float logit) { return double{x.weights(logit)}; });
-  }
-
-  void filter(const Row& x, Rank cut, Stored* out) const {
-    vectorized([=, this] {
-      using Bits = LogitBits<kType>;
-      constexpr Bits kDropped = kMinusInfinityBits<kType>;
-      for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-        const int64_t first = chunk * kChunk;
-        const int count = length(chunk);
-        if (!may_keep(chunk, cut)) {
-          std::fill_n(out + first, count, std::bit_cast<Stored>(kDropped));
-          continue;
-        }
-        for (int i = 0; i < count; ++i) {
-          const Bits bits = std::bit_cast<Bits>(x.logits.data[first + i]);
-          const bool stays = is_kept(x.logits[first + i], uint32_t(first) + i, cut);
-          out[first + i] = std::bit_cast<Stored>(stays ? bits : kDropped);
-        }
-      }
-    });
-  }
-
-  void draw(const Row& x, Rank cut, int64_t row) {
-    const double total = add_up(x, cut), goal = (p_.random_bits[row] + 0.5) * 0x1p-32 * total;
-    const int64_t chunk = std::upper_bound(sums_.begin(), sums_.end(), goal) - sums_.begin();
-    const std::array<float, kChunk> weights = weigh(x, chunk, cut);
-    // Added one by one, the weights may stay just below the goal. Then the last that has any is drawn.
-    double sum = chunk > 0 ? sums_[chunk - 1] : 0;
-    int64_t token = 0;
-    for (int i = 0; i < kChunk && sum <= goal; sum += weights[i++]) {
-      if (weights[i] > 0) token = chunk * kChunk + i;
-    }
-    p_.tokens[row] = token;
-    p_.log_probs[row] = x.weights.exponent(x.logits[token]) * kLn2 - std::log(total);
-  }
-
-  const Sample& p_;
-  const int64_t n_, chunks_;
-  std::vector<float> bests_;
-  std::vector<double> sums_;
-  Candidates candidates_;
-};
+  p.tokens[row] = -1;
+  p.log_probs[row] = kNaN;
+  if (is_void(x.max)) return;
+  const Rank cut = sampler.find_cut(x);
+  const double total = sampler.add_up(x, cut);
+  p.tokens[row] = sampler.draw(x, cut, p.random_bits[row]);
+  p.log_probs[row] = x.weights.exponent(x.logits[p.tokens[row]]) * kLn2 - std::log(total);
+}
 
 }  // namespace
 }  // namespace sampling
@@ -250,8 +33,8 @@ class Sampler {
 void run(const Sample& p, const ThreadPool& pool) {
   with_logit_type(p.logits.type, [&](auto type) {
     pool.for_ranges(p.rows, p.logits.n * sampling::kCostPerLogit, [&](int64_t begin, int64_t end) {
-      sampling::Sampler<type()> sampler(p);
-      for (int64_t row = begin; row < end; ++row) sampler.run(row);
+      sampling::Sampler<type()> sampler(p.logits.n);
+      for (int64_t row = begin; row < end; ++row) sampling::run_row(sampler, p, row);
     });
   });
 }
