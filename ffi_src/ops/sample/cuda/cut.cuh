@@ -62,7 +62,7 @@ __device__ __forceinline__ bool narrow(const Row<kType>& row, Bracket& bracket, 
 }
 
 // The cut for the goal, or `limit` if that comes first. It leaves the row split at a bracket that holds the
-// result. A caller that knows how many tokens lie before the limit `at_most` spares the selection a step.
+// result. `at_most` bounds the number of tokens before the limit. A low bound spares the selection a step.
 template <FloatType kType>
 __device__ __forceinline__ Rank cut_for(Goal goal, Rank limit, uint32_t at_most = kTooMany) {
   Split<kType>& split = shared<Split<kType>>();

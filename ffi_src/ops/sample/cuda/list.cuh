@@ -78,8 +78,8 @@ __device__ __forceinline__ void for_each_listed(uint32_t count, F f) {
 constexpr uint32_t kFinalists = 2 * kWarp;
 
 // The cut after the first key at which the running sum exceeds the threshold, or else kNoCut. Only the listed
-// keys from `begin` up to `end` count, of which there are `at_most`. Each adds its weight times `unit`, or 1
-// if that is 0. Histograms narrow the range until it holds few finalists, which are then ranked one by one.
+// keys from `begin` up to `end` count, and `at_most` bounds their number. Each adds its weight times `unit`,
+// or 1 if `unit` is 0. Histograms narrow the range to a few finalists, which are then ranked one by one.
 // It is not inlined, so that top_p after top_k finds its instructions in the cache.
 template <FloatType kType>
 __device__ __noinline__ Rank select_in_list(uint32_t listed, uint32_t at_most, Key begin, Key end, float unit,

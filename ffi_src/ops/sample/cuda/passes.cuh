@@ -39,7 +39,7 @@ __device__ __forceinline__ void summarise(const Row<kType>& row, const Request& 
 // How many tokens lie inside a bracket and above it.
 struct Tally {
   uint32_t inside = 0, above = 0;
-  uint32_t first_depth = UINT32_MAX, last_depth = 0;  // of those inside
+  uint32_t first_depth = UINT32_MAX, last_depth = 0;  // of those inside, if a pass has counted them
 };
 
 // Lists the tokens inside the bracket. For each tile, it counts those and sums the weights of those above.
@@ -201,7 +201,7 @@ struct Pass {
 };
 
 // Waits for the leader's next pass and helps with it. It returns false if the leader dismisses the team
-// instead, which that does by a `Cluster::arrive` without a pass.
+// instead, by calling `Cluster::arrive` without having asked for a pass.
 template <FloatType kType>
 __device__ __noinline__ bool join_pass() {
   Cluster::sync();
