@@ -98,6 +98,7 @@ def scratch_sizes():
         "gather_tree": itertools.product(n[:6], n[:4], n[:4]),
         "beam_decode": itertools.product(n[:6], n[:5]),
         "sample": itertools.product(n, [2, 4]),
+        "verify": itertools.product([1, 9], n, [2, 4]),
         "score_tokens": itertools.product(n, [1, 4], [2, 4]),
         "top_log_probs": (a for a in itertools.product(n, [1, 4], n, [2, 4]) if a[2] <= a[0]),
         "route": itertools.product(n, n),

@@ -41,7 +41,7 @@ def _verify(logits: Array, *options: Array, drafts: Array | None, draft_logits: 
     if draft_logits is not None:
         operands.append((*requests, "drafts", "vocabulary"))
         rows, itemsize = rows + draft_logits.shape[-2], max(itemsize, draft_logits.dtype.itemsize)
-    results = [((*requests, "steps"), np.int32), (requests, np.int32)]
+    results: list[tuple[Labels, Any]] = [((*requests, "steps"), np.int32), (requests, np.int32)]
     return Signature(operands, results, scratch=[Scratch("verify", (rows, logits.shape[-1], itemsize))])
 
 
@@ -81,7 +81,7 @@ def _plain_verify(
     rest = at_stop(jnp.where(q_draft[..., None] > 0, jnp.maximum(p - q, 0), 0))
     last = drawn_from(jnp.where((rest > 0).any(-1, keepdims=True), rest, at_stop(p)), bits[..., 0])[0]
     tokens = jnp.where(steps < stop, ids, jnp.where(steps == stop, last[..., None], -1))
-    return [tokens, stop[..., 0] + (last >= 0)]
+    return [tokens, stop[..., 0] + (last >= 0).astype(np.int32)]
 
 
 VERIFY = Op("gatherops_verify_v1", "verify", _verify, _plain_verify, optional=["drafts", "draft_logits"])
