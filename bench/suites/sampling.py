@@ -1,7 +1,8 @@
-"""sample and filter_logits: the steps of a server, and a sweep for cliffs."""
+"""sample, filter_logits and verify: the steps of a server, and a sweep for cliffs."""
 
 from bench.point import Point, Suite, at
-from bench.work.sampling import filter_logits, sample
+from bench.work.sampling import filter_logits, sample, sample_with_keys
+from bench.work.verify import verify
 
 _V = 151936
 
@@ -22,6 +23,11 @@ SUITE = Suite(
             (filter_logits, (64, _V), "f32", "k50,p0.9", "model", 4.5),
             (filter_logits, (256, 128256), "bf16", "p0.9", "model", 5),
         ]
+    ]
+    + [
+        at(verify, (64, 4, _V), "bf16", filters="p0.9", drafter="model", target=2.8),
+        at(verify, (8, 7, 128256), "f32", filters="none", drafter="model", target=3),
+        at(verify, (32, 5, _V), "bf16", filters="mixed", drafter="lookup", target=2),
     ],
     noise=0.03,
 )
@@ -42,6 +48,11 @@ SWEEP = Suite(
         _alone((1, 300_000), "bf16", "p0.9").tenfold(),
         _alone((410, 50257), "f16", "mixed").tenfold(),
         _alone((4096, 1000), "f16", "p0.9"),
+        *(
+            at(sample_with_keys, (1024, 32000), "bf16", impl="threefry2x32").vary(1.5, impl=impl)
+            for impl in ("rbg", "unsafe_rbg")
+        ),
+        at(verify, (10, 3, 50257), "f16", filters="k50,p0.9", drafter="model").tenfold(),
         *(
             _alone((64, _V), dtype, filters).vary(2, data=data)
             for dtype, filters in (("f32", "p0.9"), ("bf16", "k50"))

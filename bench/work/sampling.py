@@ -31,11 +31,12 @@ _MIXED: dict[str, list[float]] = {
     "top_p": [1, 0.95, 0.8],
     "min_p": [0, 0, 0.05],
 }
+OPTIONS = tuple(_DEFAULTS)
 #: Normal logits whose nuclei at 0.9 hold a few hundred, a few, and most of 150,000 tokens.
 _SPREADS = {"model": 3.4, "peaked": 6.8, "flat": 1 / 3}
 
 
-def _logits(rng: Generator, shape: Shape, dtype: str, data: str) -> Array:
+def logits_like(rng: Generator, shape: Shape, dtype: str, data: str) -> Array:
     if data not in _SPREADS:
         return random(rng, shape, dtype, data)
     # Like a language model's, they have no lone outlier, and lie far enough from zero to tie in 16 bits.
@@ -192,18 +193,22 @@ def options_for(rng: Generator, shape: Shape, filters: str) -> tuple[list[Array]
 
 
 def _inputs(rng: Generator, shape: Shape, dtype: str, filters: str, data: str) -> tuple[Any, set[str], int]:
-    logits = _logits(rng, shape, dtype, data)
+    logits = logits_like(rng, shape, dtype, data)
     options, used, most = options_for(rng, shape, filters)
     return (logits, *options), used, most
 
 
-def _plain_draw(_: Array, weights: Array) -> Array:
+def plain_draw(_: Array, weights: Array) -> Array:
     mass = weights.cumsum(1)
     return (mass < mass[:, -1:] * jax.random.uniform(jax.random.key(0), (len(mass), 1))).sum(1)
 
 
 def plain_draws(used: set[str]) -> Ways:
-    return _plain_ways(used, _plain_draw)
+    return _plain_ways(used, plain_draw)
+
+
+def plain_weights(used: set[str]) -> Ways:
+    return _plain_ways(used, lambda _, weights: weights)
 
 
 def our_draw(ops: Any, x: Array, *options: Array) -> Any:
@@ -223,7 +228,7 @@ def sample(rng: Generator, shape: Shape, dtype: str, filters: str, data: str, pe
         best, tokens = top_k(x, most)
         weights = _weights(jnp, best.astype(np.float32), t[:, None])
         kept = _in_nucleus(jnp, weights, k[:, None], p[:, None], m[:, None])
-        return tokens[jnp.arange(len(x)), _plain_draw(x, jnp.where(kept, weights, 0))]
+        return tokens[jnp.arange(len(x)), plain_draw(x, jnp.where(kept, weights, 0))]
 
     def is_right(results: list[Array]) -> bool:
         weights, must, may = _exact_bounds(args)
@@ -253,6 +258,28 @@ def sample(rng: Generator, shape: Shape, dtype: str, filters: str, data: str, pe
         check=is_right,
         moved_bytes=args[0].nbytes,
         max_scratch_bytes=_scratch_limit(args[0]),
+    )
+
+
+def sample_with_keys(rng: Generator, shape: Shape, dtype: str, impl: str) -> Work:
+    """Each row has a key of its own, of the implementation ``impl``. There are no filters."""
+    x, keys = (
+        logits_like(rng, shape, dtype, "model"),
+        jax.random.split(jax.random.key(0, impl=impl), shape[0]),
+    )
+
+    def is_right(results: list[Array]) -> bool:
+        u = [(int(jax.random.bits(key, (), np.uint32)) + 0.5) / 2**32 for key in keys[:_CHECKED_ROWS]]
+        weights = _weights(np, np.asarray(x[: len(u)]).astype(np.float64), 1)
+        p, drawn = weights / weights.sum(1, keepdims=True), (range(len(u)), np.asarray(results[0])[: len(u)])
+        return bool((abs(p.cumsum(1)[drawn] - p[drawn] / 2 - u) <= p[drawn] / 2 + _SLACK).all())
+
+    return Work(
+        (x, keys),
+        lambda ops, x, keys: ops.sample(keys, x),
+        {"categorical": lambda x, keys: jax.vmap(jax.random.categorical)(keys, x)},
+        check=is_right,
+        moved_bytes=x.nbytes,
     )
 
 
