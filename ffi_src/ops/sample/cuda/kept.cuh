@@ -34,7 +34,8 @@ class Kept {
   __device__ bool is_void() const { return is_void_; }
   __device__ Rank cut() const { return cut_; }
 
-  // The weight of the kept tokens, in units of the best one's. The request must draw or weigh.
+  // The weight of the kept tokens, in units of the best one's. The request must draw or weigh. Call it
+  // at most once, and before a draw, which overwrites the list and the tiles' sums.
   __device__ float total() const { return is_split_ ? split_.total_before(cut_) : row_.total_of_tiles(); }
 
   // Scans the kept weights in order of position, up to `u / 2^64` of their total. The first thread gets the
