@@ -39,7 +39,7 @@ def for_each_key(f: Callable[[Array], Array], keys: Array) -> Array:
 
 def _high_product(x: Array, factor: np.uint32) -> Array:
     """The high word, from halves. jax 0.10.2 cannot compile ``lax.mulhi`` of a sharded array."""
-    (x_high, x_low), (high, low) = ((word >> 16, word & 0xFFFF) for word in (x, factor))
+    x_high, x_low, high, low = x >> 16, x & 0xFFFF, factor >> 16, factor & 0xFFFF
     middle = x_high * low + (x_low * low >> 16)
     return x_high * high + (middle >> 16) + (x_low * high + (middle & 0xFFFF) >> 16)
 
