@@ -74,6 +74,7 @@ def make_speculation(rng, requests, length, n, dtype, draft_dtype):
     x, options = make_requests(rng, requests * (length + 1), n, dtype)
     x = x.reshape(requests, length + 1, n)
     options = {name: values[:requests] for name, values in options.items()}
+    options["min_p"] = options["min_p"].clip(max=0.9)  # at 1, the slack allows any cut among near ties
     noise = rng.choice(np.float32([0, 0, 0.1, 1]), (requests, length, 1))
     with np.errstate(all="ignore"):
         drafter = x[:, :-1].astype(np.float32) + noise * rng.standard_normal(
