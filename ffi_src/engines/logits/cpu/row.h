@@ -30,7 +30,7 @@ template <FloatType kType>
 struct LogitRow {
   using Format = std::conditional_t<kType == FloatType::kF32, NativeFloat<float>,
                                     std::conditional_t<kType == FloatType::kBF16, BFloat16, Float16>>;
-  using Stored = Format::Stored;
+  using Stored = typename Format::Stored;
 
   const Stored* data;
   int64_t n;

@@ -14,7 +14,7 @@ void run_row(Sampler<kType>& sampler, const Sample& p, int64_t row) {
   const Filters filters(p.temperature[row], p.top_k[row], p.top_p[row], p.min_p[row], n);
   const auto x = sampler.read({p.logits, row}, filters);
   if (p.filtered) {
-    auto* out = reinterpret_cast<Sampler<kType>::Stored*>(p.filtered) + row * n;
+    auto* out = reinterpret_cast<typename Sampler<kType>::Stored*>(p.filtered) + row * n;
     if (is_void(x.max)) return void(std::copy_n(x.logits.data, n, out));
     return sampler.filter(x, sampler.find_cut(x), out);
   }

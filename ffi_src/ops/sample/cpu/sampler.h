@@ -102,7 +102,7 @@ int64_t draw_from(const std::vector<double>& sums, uint32_t bits, Weigh weigh) {
 template <FloatType kType>
 class Sampler {
  public:
-  using Stored = LogitRow<kType>::Stored;
+  using Stored = typename LogitRow<kType>::Stored;
 
   struct Row {
     LogitRow<kType> logits;
