@@ -59,11 +59,10 @@ def drafts_by(how, ops, key, drafter, options):
         return drafter.argmax(-1), key
     if how == "the same key":
         return ops.sample(key, drafter, **options).tokens, key
-    if how == "splits":
-        keys = jax.random.split(key)
-    else:
-        key = jax.random.split(key, len(drafter))
-        keys = key, jax.vmap(lambda key: jax.random.split(key)[1])(key)
+    key = jax.random.split(key, len(drafter))
+    keys = list(jax.vmap(jax.random.split, out_axes=1)(key))
+    if how == "own keys":
+        keys[0] = key
     return jnp.stack([ops.sample(k, drafter[:, i], **options).tokens for i, k in enumerate(keys)], 1), key
 
 
@@ -72,9 +71,9 @@ def drafts_by(how, ops, key, drafter, options):
     [
         ("lookup", "threefry2x32", {"temperature": 2.0, "top_k": 3}),
         ("the same key", "threefry2x32", {"temperature": 1.0}),
-        ("splits", "threefry2x32", {"temperature": 1.5, "top_p": 0.85}),
+        ("splits of own keys", "threefry2x32", {"temperature": 1.5, "top_p": 0.85}),
         ("own keys", "threefry2x32", {"temperature": 2.0, "min_p": 0.4}),
-        ("own keys", "unsafe_rbg", {"temperature": 1.0}),
+        ("own keys", "rbg", {"temperature": 1.0}),
     ],
 )
 def test_whole_continuations_follow_the_target(kernels, how, impl, options):
