@@ -119,6 +119,8 @@ struct LogitRow {
   const Bits* data;
   uint32_t n;
 
+  __device__ LogitRow(const Bits* data, uint32_t n) : data(data), n(n) {}
+
   // `logits` must be part of a __grid_constant__.
   __device__ LogitRow(const Logits& logits, int64_t row)
       : data(reinterpret_cast<const Bits*>(logits.data) + map_entry(logits.map, row) * logits.n),

@@ -7,13 +7,13 @@
 
 namespace gatherops::sampling {
 
-constexpr int kResidualTile = 512;  // logits, whose residual a warp adds up
-constexpr int kResidualWarps = 4;
+constexpr int kResidualTile = 512;                         // logits, whose residual a warp adds up
+constexpr int kResidualWarps = 4, kResidualResidents = 8;  // in a block, and blocks on a multiprocessor
 
-// Most requests have no rejection, and their blocks end at once. So there are twice as many blocks as the GPU
-// holds, if the rows have tiles enough.
+// The blocks that share a request. The GPU holds those of all requests at once, unless there are too many.
 inline int64_t residual_blocks(int64_t requests, int64_t tiles, int64_t processors) {
-  const int64_t tiles_per_warp = ceil_div(tiles, kResidualWarps * ceil_div(16 * processors, requests));
+  const int64_t most = std::max<int64_t>(kResidualResidents * processors / requests, 1);
+  const int64_t tiles_per_warp = ceil_div(tiles, kResidualWarps * most);
   return ceil_div(tiles, kResidualWarps * tiles_per_warp);
 }
 

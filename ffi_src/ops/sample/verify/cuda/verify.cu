@@ -21,38 +21,82 @@ constexpr int kRun = 8, kLaneLogits = kResidualTile / kWarp;
 
 __device__ __forceinline__ uint32_t offset_in_lane(int i) { return i / kRun * kRun * kWarp + i % kRun; }
 
-// A row whose type is known only when the kernel runs, since the two models need not share one.
-class AnyRow {
- public:
-  __device__ AnyRow(const Logits& logits, int64_t row) : logits_(logits), row_(row) {}
+using LaneValues = float[kLaneLogits];
 
-  // A lane's logits of a tile, from `first` on.
-  __device__ void load(uint32_t first, float (&logits)[kLaneLogits]) const {
-    visit([&](auto row) {
-      constexpr int kSize = row.kSize;
-      typename decltype(row)::Vector vectors[kLaneLogits / kSize];
-      row.load([&](int v) { return first + offset_in_lane(v * kSize); }, vectors);
-#pragma unroll
-      for (int i = 0; i < kLaneLogits; ++i) logits[i] = vectors[i / kSize][i % kSize];
-    });
-  }
+// One model's row, and its distribution. The type is no template argument, since the models need not share
+// it.
+class ModelRow {
+ public:
+  __device__ ModelRow(const Logits& logits, uint32_t row, const Distribution& distribution)
+      : data_(logits.data + map_entry(logits.map, row) * logits.n * bytes_of(logits.type)),
+        n_(logits.n),
+        type_(logits.type),
+        weights_(distribution.weights),
+        per_weight_(distribution.per_weight),
+        border_(position_in(distribution.cut)),
+        least_before_(logit_at(depth_in(distribution.cut))),
+        least_after_(logit_at(depth_in(distribution.cut) - 1)) {}
 
   // A warp starts a tile on its way into L2.
   __device__ void prefetch(uint32_t tile) const {
     const uint32_t position = tile * kResidualTile + lane_index() * kLaneLogits;
-    if (position < logits_.n) visit([&](auto row) { prefetch_l2(row.data + position); });
+    if (position < n_) prefetch_l2(data_ + size_t{position} * bytes_of(type_));
+  }
+
+  // A lane's logits of a tile, from `first` on.
+  __device__ void load(uint32_t first, LaneValues& logits) const {
+    if (type_ == FloatType::kF16) return load_as<FloatType::kF16>(first, logits);
+    if (type_ == FloatType::kBF16) return load_as<FloatType::kBF16>(first, logits);
+    load_as<FloatType::kF32>(first, logits);
+  }
+
+  __device__ bool keeps_all() const { return least_before_ == -kInfinity; }
+
+  __device__ bool may_keep(const LaneValues& logits) const {
+    float best = -kInfinity;
+#pragma unroll
+    for (const float logit : logits) best = fmaxf(best, logit);
+    return best >= least_before_;
+  }
+
+  // The same as the distribution gives, but a comparison of floats takes fewer instructions than one of
+  // ranks.
+  __device__ float probability(float logit, uint32_t position) const {
+    const float kept = __fmul_rn(weights_(logit), per_weight_);
+    return logit >= (position < border_ ? least_before_ : least_after_) ? kept : 0;
   }
 
  private:
-  template <class F>
-  __device__ void visit(F f) const {
-    if (logits_.type == FloatType::kF16) return f(LogitRow<FloatType::kF16>(logits_, row_));
-    if (logits_.type == FloatType::kBF16) return f(LogitRow<FloatType::kBF16>(logits_, row_));
-    f(LogitRow<FloatType::kF32>(logits_, row_));
+  template <FloatType kType>
+  __device__ void load_as(uint32_t first, LaneValues& logits) const {
+    constexpr int kSize = LogitVector<kType>::kSize;
+    LogitVector<kType> vectors[kLaneLogits / kSize];
+    const LogitRow<kType> row(reinterpret_cast<const LogitBits<kType>*>(data_), n_);
+    row.load([&](int v) { return first + offset_in_lane(v * kSize); }, vectors);
+#pragma unroll
+    for (int i = 0; i < kLaneLogits; ++i) logits[i] = vectors[i / kSize][i % kSize];
   }
 
-  const Logits& logits_;
-  int64_t row_;
+  const std::byte* data_;
+  uint32_t n_;
+  FloatType type_;
+  Weights weights_;
+  float per_weight_;
+  uint32_t border_;  // the position at which the least logit that is kept changes
+  float least_before_, least_after_;
+};
+
+// The rows of a rejected draft. Each block keeps them in `shared<Rejection>()`.
+struct Rejection {
+  ModelRow target, drafter;
+  bool has_drafter;
+  uint32_t draft;
+
+  // Where the filters leave few tokens, most tiles of the drafter are never read.
+  __device__ void prefetch(uint32_t tile) const {
+    target.prefetch(tile);
+    if (has_drafter && target.keeps_all()) drafter.prefetch(tile);
+  }
 };
 
 // A request's first step whose draft is not accepted.
@@ -90,27 +134,26 @@ __device__ __forceinline__ Stop find_stop(const Verify& p, const Distribution* d
 // Probabilities add up to about 1, and rounding up keeps the least of them positive.
 __device__ __forceinline__ uint64_t fixed(float probability) { return __float2ull_ru(probability * 0x1p62f); }
 
-// A warp adds up the residual of a tile. It also stores that of each token in `each`, unless that is null. It
-// is not inlined, so that the draw finds its instructions in the cache.
-__device__ __noinline__ uint64_t residual_of_tile(const Verify& p, const Distribution* distributions,
-                                                  Stop stop, uint32_t tile, uint64_t* each) {
+// A warp adds up the residual of a tile. If there is any, it also stores that of each token in `each`, unless
+// that is null. It is not inlined, so that the draw finds its instructions in the cache.
+__device__ __noinline__ uint64_t residual_of_tile(uint32_t tile, uint64_t* each) {
+  const Rejection& rejection = shared<Rejection>();
   const uint32_t first = tile * kResidualTile + lane_index() * kRun;
-  const uint32_t draft = p.draft(stop.request, stop.step);
-  float logits[kLaneLogits], rest[kLaneLogits];
-  const Distribution target = distributions[stop.target_row(p)];
-  if (p.has_drafter()) AnyRow(p.drafter, stop.drafter_row(p)).prefetch(tile);
-  AnyRow(p.target, stop.target_row(p)).load(first, logits);
+  LaneValues rest, logits;
+  rejection.target.load(first, rest);
+  if (!__any_sync(kAllLanes, rejection.target.may_keep(rest))) return 0;
+  if (rejection.has_drafter) rejection.drafter.load(first, logits);
 #pragma unroll
-  for (int i = 0; i < kLaneLogits; ++i) {
-    const uint32_t position = first + offset_in_lane(i);
-    rest[i] = position == draft ? 0 : target(logits[i], position);
-  }
-  if (p.has_drafter()) {
-    const Distribution drafter = of_drafter(p, distributions)[stop.drafter_row(p)];
-    AnyRow(p.drafter, stop.drafter_row(p)).load(first, logits);
+  for (int i = 0; i < kLaneLogits; ++i)
+    rest[i] = rejection.target.probability(rest[i], first + offset_in_lane(i));
+  if (rejection.has_drafter) {
 #pragma unroll
     for (int i = 0; i < kLaneLogits; ++i)
-      rest[i] = fmaxf(__fsub_rn(rest[i], drafter(logits[i], first + offset_in_lane(i))), 0);
+      rest[i] = fmaxf(rest[i] - rejection.drafter.probability(logits[i], first + offset_in_lane(i)), 0);
+  } else {
+#pragma unroll
+    for (int i = 0; i < kLaneLogits; ++i)
+      rest[i] = first + offset_in_lane(i) == rejection.draft ? 0 : rest[i];
   }
   float sum = 0;
 #pragma unroll
@@ -134,7 +177,7 @@ __device__ __forceinline__ bool arrives_last(uint32_t* arrivals, uint32_t blocks
   return any_in_block(is_last);
 }
 
-__global__ void __launch_bounds__(kThreads, resident_blocks(kThreads, 8))
+__global__ void __launch_bounds__(kThreads, resident_blocks(kThreads, kResidualResidents))
     judge_drafts(const __grid_constant__ Verify p, VerifyScratch scratch, uint32_t blocks) {
   const uint32_t request = blockIdx.x / blocks, block = blockIdx.x % blocks, tiles = scratch.tiles;
   const Stop stop = find_stop(p, scratch.distributions, request);
@@ -149,22 +192,36 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kThreads, 8))
   }
   if (stop.verdict == Verdict::kEnded) return;
 
+  // The warps each fill a part, so that their loads overlap.
+  Rejection& rejection = shared<Rejection>();
+  if (threadIdx.x == 0) {
+    rejection.target = {p.target, stop.target_row(p), scratch.distributions[stop.target_row(p)]};
+  } else if (threadIdx.x == kWarp && p.has_drafter()) {
+    rejection.drafter = {p.drafter, stop.drafter_row(p),
+                         of_drafter(p, scratch.distributions)[stop.drafter_row(p)]};
+  } else if (threadIdx.x == 2 * kWarp) {
+    rejection.has_drafter = p.has_drafter();
+    if (!p.has_drafter()) rejection.draft = p.draft(request, stop.step);
+  }
+  const uint64_t u = uint64_t{load_option(p.random_bits, request * (p.length + 1))} << 32 | 1u << 31;
+  __syncthreads();
+
   uint64_t* sums = scratch.sums + int64_t{request} * tiles;
-  const uint32_t warps = blocks * kResidualWarps;
+  const uint32_t first_tile = block * kResidualWarps + warp_index(), warps = blocks * kResidualWarps;
+  rejection.prefetch(first_tile);
 #pragma unroll 1
-  for (uint32_t tile = block * kResidualWarps + warp_index(); tile < tiles; tile += warps) {
-    if (tile + warps < tiles) AnyRow(p.target, stop.target_row(p)).prefetch(tile + warps);
-    const uint64_t sum = residual_of_tile(p, scratch.distributions, stop, tile, nullptr);
+  for (uint32_t tile = first_tile; tile < tiles; tile += warps) {
+    rejection.prefetch(tile + warps);
+    const uint64_t sum = residual_of_tile(tile, nullptr);
     if (lane_index() == 0) sums[tile] = sum;
   }
   if (!arrives_last(scratch.arrivals + request, blocks)) return;
 
-  const uint64_t u = uint64_t{load_option(p.random_bits, request * (p.length + 1))} << 32 | 1u << 31;
   const auto tile = block_crossing(sums, tiles, [&](uint64_t total) { return __umul64hi(total, u); });
   int32_t token = from_target;
   if (tile.index >= 0) {
     __shared__ uint64_t each[kResidualTile];
-    if (warp_index() == 0) residual_of_tile(p, scratch.distributions, stop, tile.index, each);
+    if (warp_index() == 0) residual_of_tile(tile.index, each);
     // Added one by one, the residual may stay just below the threshold. Then the last that has any is drawn.
     const auto within = [&](uint64_t total) { return min(tile.excess, total - 1); };
     token = tile.index * kResidualTile + block_crossing(each, kResidualTile, within).index;
