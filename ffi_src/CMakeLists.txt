@@ -11,8 +11,9 @@ add_library(${name}_kernels OBJECT ${sources})
 target_include_directories(${name}_kernels PUBLIC .)
 target_compile_options(${name}_kernels PRIVATE -fno-stack-protector)
 
-# combine gives the same bits on every backend, so its products are rounded before they are added.
-set_source_files_properties(ops/experts/cpu/experts.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# These give the same bits on every backend, so their products are rounded before they are added.
+set_source_files_properties(ops/experts/cpu/experts.cc ops/edit_logits/cpu/edit_logits.cc
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # Hopper's matrix instructions exist only in sm_90a, so the files that use them are compiled for that alone.
 if(name STREQUAL _cuda)

@@ -10,6 +10,7 @@ from jax_gatherops._src.accelerate.wrappers import accelerate
 from jax_gatherops._src.core.native import EXPORT_CHECKS, backends
 from jax_gatherops._src.ops.backtrace import beam_search_decode, gather_tree
 from jax_gatherops._src.ops.beam_search import beam_search
+from jax_gatherops._src.ops.edit_logits import edit_logits
 from jax_gatherops._src.ops.expert_layer import expert_layer
 from jax_gatherops._src.ops.experts import combine, dispatch
 from jax_gatherops._src.ops.gather import gather_idx
@@ -42,6 +43,7 @@ __all__ = [
     "beam_search_decode",
     "combine",
     "dispatch",
+    "edit_logits",
     "expert_layer",
     "filter_logits",
     "gather_idx",

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import samples
 from cases.backtrace import check_beam_search_decode, check_gather_tree
+from cases.edit_logits import check_edit_logits
 from cases.experts import check_moves, check_route
 from cases.gather import check_gather_idx
 from cases.group_by import check_group_by
@@ -141,6 +142,11 @@ def test_gather_tree(kernels, data, shape, lengths_rank, dtype, id_dtype, seed):
 @given(shapes(3, 3, 10_000), st.booleans(), id_dtypes, id_dtypes, sortable, key_patterns, seeds)
 def test_beam_search_decode(kernels, shape, early, dtype, id_dtype, score_dtype, pattern, seed):
     check_beam_search_decode(kernels, shape, early, dtype, id_dtype, score_dtype, pattern, seed)
+
+
+@given(st.integers(1, 9), sizes(200_000), sizes(5000), sizes(400), st.sampled_from(samples.FLOATS), id_dtypes)
+def test_edit_logits(kernels, rows, size, length, biases, dtype, id_dtype):
+    check_edit_logits(kernels, rows, size + 1, length, biases // 2, biases % 2, dtype, id_dtype)
 
 
 @given(st.data(), st.sampled_from(list(CALLS)), st.lists(st.integers(1, 3), min_size=1, max_size=3), seeds)

@@ -2,6 +2,7 @@
 
 from bench.suites import (
     accelerate,
+    edits,
     experts,
     headline,
     layers,
@@ -21,6 +22,7 @@ SUITES = {
     "fusion": headline.FUSION,
     "sampling": sampling.SUITE,
     "sweep_sampling": sampling.SWEEP,
+    "edits": edits.SUITE,
     "experts": experts.SUITE,
     "layers": layers.SUITE,
     "sweep_sort": sweep_sort.SUITE,
