@@ -120,6 +120,9 @@ def test_four_mock_gpus_need_no_collective_and_no_transpose():
             text = lowered.compile().as_text()
             assert "num_partitions=4" in text and 'target="gatherops_' in text, name
             assert not COLLECTIVE.search(text), name
+            if name in ("reorder", "edit_logits"):
+                calls = [line for line in text.splitlines() if f'target="gatherops_{name}' in line]
+                assert calls and all("output_to_operand_aliasing" in line for line in calls), name
             if name in ("gather_idx", "gather_idx_many", "repeat", "ragged", "gather_tree"):
                 assert not re.search(r"f32\\S* (transpose|copy)\\(", text), text
     print("compiled")

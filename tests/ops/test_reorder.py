@@ -66,6 +66,17 @@ def test_more_beams_than_a_block_holds(kernels, time_axis):
     check_reorder(kernels, (2, 5, 3), 1025, 0, time_axis)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 6, 12, 16, 20, 40])
+def test_many_sources_with_narrow_rows(kernels, width):
+    rng = np.random.default_rng(width)
+    x, parents = (
+        rng.integers(0, 256, (100_000, 3, width), np.uint8),
+        rng.integers(0, 3, (100_000, 3), np.int32),
+    )
+    want = np.take_along_axis(x, parents[..., None], 1).reshape(-1, width)
+    kernels.check(lambda ops, x, parents: ops.reorder(x, parents), x.reshape(want.shape), parents, want=want)
+
+
 def test_an_argument_that_is_still_used_stays_intact(kernels):
     x = np.arange(6 * 500, dtype=np.float32).reshape(6, 500)
     on_device, want = jnp.asarray(x), numpy_reorder(x, PARENTS)
@@ -118,8 +129,11 @@ def test_a_caller_of_the_handler_that_declares_no_alias(kernels):
     assert "binding.copy_to_result" in taken
 
 
-@pytest.mark.parametrize("types", ["explicit explicit", "explicit manual", "manual manual", "explicit auto"])
-def test_a_sharded_loop_is_in_place_unless_an_axis_is_automatic(types):
+@pytest.mark.parametrize(
+    "types",
+    ["explicit explicit", "explicit manual", "manual manual", "explicit auto", "auto auto", "auto manual"],
+)
+def test_a_sharded_loop_is_in_place(types):
     axes = dict(zip("bh", types.split()))
     kinds = tuple(AxisType.Auto if kind == "auto" else AxisType.Explicit for kind in axes.values())
     mesh, specs = jax.make_mesh((2, 2), tuple(axes), kinds, devices=jax.devices("cpu")), (P("b", "h"), P("b"))
@@ -140,12 +154,35 @@ def test_a_sharded_loop_is_in_place_unless_an_axis_is_automatic(types):
         args = [jax.device_put(a, spec) for a, spec in zip((x, PARENTS), specs)]
         compiled, without_us = compile_sharded(loop), compile_sharded(lambda x, parents: x + 1)
         same_bits(compiled(*args), want)
-    if "auto" not in types:
-        # jax 0.10 gathers an array along its explicit axes at the border of a shard_map over the other axes,
-        # whatever is inside. That buffer could hide a copy of ours, so the loop's body is read as well.
-        ours, border = (c.memory_analysis().temp_size_in_bytes for c in (compiled, without_us))
-        assert ours - border < x.nbytes // 8
-        (body,) = [part for part in compiled.as_text().split("\n\n") if '"gatherops_reorder' in part]
-        makers = re.findall(r"= f32\[[\d,]*256\]\S* ([\w-]+)\(", body)
-        assert set(makers) - {"get-tuple-element", "bitcast"} == {"custom-call"}
-        assert "output_to_operand_aliasing" in body
+    # jax 0.10 gathers an array along its explicit axes at the border of a shard_map over the other axes,
+    # whatever is inside. That buffer could hide a copy of ours, so the loop's body is read as well.
+    ours, border = (c.memory_analysis().temp_size_in_bytes for c in (compiled, without_us))
+    assert ours - border < x.nbytes // 8
+    (body,) = [part for part in compiled.as_text().split("\n\n") if '"gatherops_reorder' in part]
+    makers = re.findall(r"= f32\[[\d,]*256\]\S* ([\w-]+)\(", body)
+    assert set(makers) - {"get-tuple-element", "bitcast"} == {"custom-call"}
+    assert "output_to_operand_aliasing" in body
+
+
+def on_a_plain_mesh(*arrays):
+    """Without ``set_mesh``. Each array comes with its spec."""
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)).T, ("b", "h"))
+    return [jax.device_put(x, jax.NamedSharding(mesh, spec)) for x, spec in arrays]
+
+
+@pytest.mark.parametrize("spec", [P("h", "b"), P(None, "b", None, "h"), P(None, None, "h"), P()], ids=str)
+def test_leaves_and_bounds_on_an_automatic_mesh(spec):
+    def advance(leaves, parents, stop):
+        return go.reorder(leaves, parents, axis=1, time_axis=2, start=np.int32([1, 2]), stop=stop)
+
+    x = np.random.default_rng(0).random((2, 6, 8, 512), np.float32)
+    a, b, *rest = on_a_plain_mesh((x, spec), (x + 1, spec), (PARENTS, P()), (np.int32(5), P()))
+    lowered = jax.jit(advance, donate_argnums=0).lower([a, b], *rest)
+    compiled = lowered.compile()
+    want = [numpy_reorder(y, PARENTS, axis=1, time_axis=2, start=[1, 2], stop=5) for y in (x, x + 1)]
+    # The persistent compilation cache finds a program by its text.
+    jax.clear_caches()
+    assert lowered.as_text() == jax.jit(advance, donate_argnums=0).lower([a, b], *rest).as_text()
+    same_bits(compiled([a, b], *rest), want)
+    if spec != P(None, None, "h"):  # a sharded time axis is gathered
+        assert compiled.memory_analysis().temp_size_in_bytes < x.nbytes // 16

@@ -118,18 +118,21 @@ def _static(size: Dim, stand_in: int) -> int:
     return stand_in if jax.export.is_symbolic_dim(size) else size
 
 
-def _sharding_rule(signature: Signature, buffers: Sequence[_BatchFirst]) -> str:
-    labels = dict.fromkeys(label for buffer in buffers for label in buffer.labels)
-    if any(jax.export.is_symbolic_dim(size) for size in signature.sizes.values()):
+def sharding_rule(operands: Sequence[Labels], results: Sequence[Labels], sizes: dict[Any, Dim]) -> str:
+    """Tells Shardy that the batch dimensions may be split, and no others."""
+    labels = dict.fromkeys(label for buffer in (*operands, *results) for label in buffer)
+    if any(jax.export.is_symbolic_dim(size) for size in sizes.values()):
         return ""  # Shardy has no rules for dynamic shapes.
     factors = {n: chr(ord("i") + i) if i < 18 else f"z_{i - 17}" for i, n in enumerate(labels)}
-    arrays = [f"[{', '.join(factors[n] for n in buffer.labels)}]" for buffer in buffers]
-    split = len(signature.operands)
-    sizes = ", ".join(f"{factor}={signature.sizes[n]}" for n, factor in factors.items())
+
+    def arrays(buffers: Sequence[Labels]) -> str:
+        return ", ".join(f"[{', '.join(factors[n] for n in buffer)}]" for buffer in buffers)
+
+    lengths = ", ".join(f"{factor}={sizes[n]}" for n, factor in factors.items())
     whole = ", ".join(factor for n, factor in factors.items() if isinstance(n, str))
     return (
-        f"#sdy.op_sharding_rule<({', '.join(arrays[:split])})->({', '.join(arrays[split:])}) "
-        f"{{{sizes}}} need_replication={{{whole}}}, custom>"
+        f"#sdy.op_sharding_rule<({arrays(operands)})->({arrays(results)}) "
+        f"{{{lengths}}} need_replication={{{whole}}}, custom>"
     )
 
 
@@ -189,6 +192,6 @@ def call(
         in_place=signature.in_place,
         layouts=tuple(buffer.layout() for buffer in inputs + outputs),
         num_batch_dims=len(signature.batch),
-        rule=_sharding_rule(signature, inputs + outputs),
+        rule=sharding_rule([b.labels for b in inputs], [b.labels for b in outputs], signature.sizes),
     )
     return [buffer.move_back(x) for buffer, x in zip(outputs, _apart_from_operands(results[:kept]))]

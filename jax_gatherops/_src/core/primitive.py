@@ -17,7 +17,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 
-from jax_gatherops._src.core import custom_call, marks, moves, platforms, sharding
+from jax_gatherops._src.core import custom_call, in_place, marks, moves, platforms, sharding
 from jax_gatherops._src.core.signature import Signature
 
 
@@ -164,9 +164,14 @@ class Op:
         if platform == "cuda":
             signature = custom_call.with_scratch(self._name, signature)
 
+        # XLA's partitioner forgets that a call is in place. Explicit mesh axes can do without a partitioner,
+        # and automatic ones get ours.
+        mesh, is_in_place_on_mesh = ctx.avals_out[0].sharding.mesh, signature.in_place and devices > 1
+        if is_in_place_on_mesh and not mesh.explicit_axes and in_place.is_possible(ctx):
+            return in_place.lower(ctx, self._target, signature, values)
+
         def call(*operands: Array) -> list[Array]:
-            # XLA's partitioner forgets that a call is in place. An explicit mesh can do without it.
-            if signature.in_place and devices > 1 and (mesh := ctx.avals_out[0].sharding.mesh).explicit_axes:
+            if is_in_place_on_mesh and mesh.explicit_axes:
                 return jax.shard_map(
                     functools.partial(self.primitive.bind, vmap_rank=vmap_rank, **params),
                     mesh=mesh,
