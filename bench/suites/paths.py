@@ -10,12 +10,14 @@ from bench.point import Point, Suite, at
 from bench.work.beams import beam_search_decode, gather_tree
 from bench.work.copies import gather_idx, multiplex, ragged, repeat
 from bench.work.derived import gradient
+from bench.work.edits import edit_logits
 from bench.work.experts import combine, dispatch, experts_train
 from bench.work.layers import ragged_dot
 from bench.work.lookups import isin, quantiles, searchsorted
 from bench.work.sampling import sample
 from bench.work.scatters import bincount, cumulative, segments
 from bench.work.scoring import score_tokens, score_tokens_grad, top_log_probs
+from bench.work.search import reorder
 from bench.work.sorts import argsort, group_by, sort, sort_with_indices, top_k
 
 _V = 151936
@@ -124,6 +126,7 @@ _REPEATS: Inputs = {
 _BACKTRACES: Inputs = {
     "gather_tree.on_chip": [at(gather_tree, (128, 64, 4)), at(gather_tree, (2048, 256, 8))],
     "beam_decode.on_chip": [at(beam_search_decode, (256, 32, 4)), at(beam_search_decode, (1024, 128, 8))],
+    "reorder.teams": [at(reorder, (100_000, 4, 1, 4), "f32"), at(reorder, (4096, 4, 64, 1), "i32")],
     "beam.chunks": [at(gather_tree, (100000, 1, 4)), at(gather_tree, (256, 4, 2048))],
 }
 
@@ -175,6 +178,7 @@ _LOGITS: Inputs = {
     "sample.cluster": [_sample((1, _V), "f32", "p0.9"), _sample((8, 262144), "f32", "k64,p0.95")],
     "sample.shared_summaries": [_sample((64, _V), "f32", "p0.9"), _sample((256, _V), "bf16", "k20,p0.95")],
     "sample.crowded": [_sample((4096, 1000), "f16", "p0.9"), _sample((2048, 8192), "bf16", "k50")],
+    "edit_logits.pairs": [at(edit_logits, (100_000, 18), "f32", history=8)],
     "score.rows": [at(score_tokens, (4096, 1000), "f16"), at(score_tokens, (32768, 2000), "f32")],
     "softmax_gradient.few_picks": [
         at(score_tokens_grad, (512, 32000), "bf16"),
@@ -225,6 +229,8 @@ _ON_CPU: Inputs = {
         at(multiplex, (2**20, 1), "f32", inputs=2),
     ],
     "cpu.repeat.padded": [at(repeat, (2**17, 5), "f32", times=3), at(repeat, (2**18, 17), "u8", times=2)],
+    "cpu.reorder.tiny": [at(reorder, (100_000, 4, 1, 4), "f32")],
+    "cpu.reorder.narrow": [at(reorder, (100_000, 4, 1, 16), "f32"), at(reorder, (4096, 4, 64, 1), "i32")],
     "cpu.sort.network": [at(argsort, (16384, 64), "f32"), at(argsort, (2**17, 8), "f32")],
     "cpu.sort.counting": [at(argsort, (64, 4096), "u8"), at(argsort, (1024, 512), "u8")],
     "cpu.top_k.threshold": [at(top_k, (8, _V), "f32", k=50), at(top_k, (4096, 256), "f32", k=8)],

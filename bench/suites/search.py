@@ -24,6 +24,8 @@ REORDER = Suite(
         at(reorder, (1, 5, 448, 1280), "f32"),
         at(reorder, (2, 1024, 64, 256), "bf16"),
         at(reorder, (4096, 4, 64, 1), "i32"),
+        at(reorder, (100_000, 4, 1, 4), "f32").tenfold(),
+        at(reorder, (20_000, 4, 64, 8), "bf16", stop=40, last=4),
         at(reorder, (32, 4, 448, 1280), "bf16").one_more(1),
         at(reorder, (32, 4, 447, 1280), "bf16").one_more(3),
     ],

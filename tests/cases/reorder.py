@@ -85,7 +85,7 @@ CALLS = {
 }
 
 
-# The CUDA kernel has a form for each word size, and its tiles take the shape of what moves.
+# The CUDA kernels have a form for each word size, and their tiles take the shape of what moves.
 PATHS = [
     (check_reorder, (5, 70, 1000), 4, 0, 1),
     (check_reorder, (3, 2, 9, 40, 2), 5, 1, 3, (1, 0), np.int32, np.int64),
@@ -96,6 +96,11 @@ PATHS = [
     (check_reorder, (2, 11, 37), 1024, 0, 1, (2, 2), jnp.int32),
     (check_reorder, (101, 40, 64), 3, 0, 1, (2, 1), np.int32),  # several groups, the last one short
     (check_reorder, (2, 4, 8), 130, 0, 1, (2, 0), np.int32),
+    (check_reorder, (2500, 3, 37), 5, 0, 2, (2, 2), np.uint8),
+    (check_reorder, (900, 2, 24), 3, 0, 2, (0, 1), np.int16),  # vectors that change in part
+    (check_reorder, (3, 7, 700), 4, 2, 1, (2, 2), np.int64),
+    (check_reorder, (2, 9, 3, 700, 3), 5, 3, 1, (0, 0), np.int16),
+    (check_reorder, (2, 700, 1), 5, 1, 2, (0, None), np.int32),
 ]
 
 

@@ -11,8 +11,18 @@ struct PerBeam {
   BatchMap map;                   // from the examples of vmap
   int64_t example_stride = 0, source_stride = 0, beam_stride = 0;
 
-  GATHEROPS_HD int32_t at(int64_t example, int64_t source, int64_t beam, int32_t absent = 0) const {
-    return data ? data[map(example) * example_stride + source * source_stride + beam * beam_stride] : absent;
+  // The values of one example.
+  struct Example {
+    const int32_t* data;
+    int64_t source_stride, beam_stride;
+
+    GATHEROPS_HD int32_t at(int64_t source, int64_t beam, int32_t absent = 0) const {
+      return data ? data[source * source_stride + beam * beam_stride] : absent;
+    }
+  };
+
+  GATHEROPS_HD Example example(int64_t index) const {
+    return {data ? data + map(index) * example_stride : nullptr, source_stride, beam_stride};
   }
 };
 
@@ -63,11 +73,25 @@ struct Reorder {
     return example * outer * outer_stride() + source * beams * beam_stride();
   }
 
-  GATHEROPS_HD Move move(int64_t example, int64_t source, int32_t beam) const {
-    const int32_t parent = parents.at(example, source, beam);
-    const int32_t first = start.at(example, source, beam), last = stop.at(example, source, beam, positions);
-    const bool stays = parent == beam || parent < 0 || parent >= beams;
-    return {parent, first < 0 ? 0 : first, stays ? 0 : last > positions ? positions : last};
+  // The moves of one example.
+  struct Example {
+    int32_t beams, positions;
+    PerBeam::Example parents, start, stop;
+
+    GATHEROPS_HD Move move(int64_t source, int32_t beam) const {
+      const int32_t parent = parents.at(source, beam);
+      const int32_t first = start.at(source, beam), last = stop.at(source, beam, positions);
+      const bool stays = (parent == beam) | (parent < 0) | (parent >= beams);
+      return {parent, first < 0 ? 0 : first, stays ? 0 : last > positions ? positions : last};
+    }
+  };
+
+  GATHEROPS_HD Example example(int64_t index) const {
+    return {beams, positions, parents.example(index), start.example(index), stop.example(index)};
+  }
+
+  GATHEROPS_HD Move move(int64_t index, int64_t source, int32_t beam) const {
+    return example(index).move(source, beam);
   }
 
   GATHEROPS_HD Region region(int32_t first_position, int32_t last_position) const {

@@ -7,7 +7,8 @@
 
 #include "base/cpu/buffer.h"
 #include "base/cpu/thread_pool.h"
-#include "ops/reorder/problem.h"
+#include "base/paths.h"
+#include "ops/reorder/cpu/narrow.h"
 
 namespace gatherops {
 namespace {
@@ -82,25 +83,30 @@ class Assignment {
   Region all_;
 };
 
-// How many bytes change. Waking threads for a few positions would take longer than moving them.
-int64_t moved_bytes(const Reorder& p) {
+// What moving an entry costs, in bytes copied, going by the first few. Waking threads for a few positions
+// would take longer than moving them.
+int64_t cost_of_entry(const Reorder& p) {
+  constexpr int64_t kSampled = 256, kCostOfSlice = 32;
+  const int64_t entries = std::min(p.entries(), kSampled);
   int64_t positions = 0;
-  for (int64_t example = 0; example < p.examples; ++example) {
-    for (int64_t source = 0; source < p.sources; ++source) {
-      for (int32_t beam = 0; beam < p.beams; ++beam) {
-        const Move move = p.move(example, source, beam);
-        if (!move.is_empty()) positions += move.stop - move.start;
-      }
+  for (int64_t entry = 0; entry < entries; ++entry) {
+    const Reorder::Example moves = p.example(entry / p.sources);
+    for (int32_t beam = 0; beam < p.beams; ++beam) {
+      const Move move = moves.move(entry % p.sources, beam);
+      if (!move.is_empty()) positions += move.stop - move.start;
     }
   }
-  return positions * p.planes() * (p.slices * p.slice_bytes / p.positions);
+  const int64_t position = p.planes() * p.slices * (p.slice_bytes + kCostOfSlice) / p.positions;
+  return p.beams * kCostOfSlice + positions * position / entries;
 }
 
 }  // namespace
 
 void run(const Reorder& p, const ThreadPool& pool) {
-  const int64_t entries = p.entries();
-  pool.for_ranges(entries, ceil_div(moved_bytes(p), entries), [&](int64_t begin, int64_t end) {
+  const int64_t entries = p.entries(), cost = cost_of_entry(p);
+  if (take_path("cpu.reorder.tiny", has_tiny_rows(p))) return reorder_tiny(p, cost, pool);
+  if (take_path("cpu.reorder.narrow", has_narrow_rows(p))) return reorder_narrow(p, cost, pool);
+  pool.for_ranges(entries, cost, [&](int64_t begin, int64_t end) {
     for (int64_t entry = begin; entry < end; ++entry) {
       Assignment(p, entry / p.sources, entry % p.sources).run(pool.within(entries));
     }

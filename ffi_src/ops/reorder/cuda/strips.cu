@@ -1,4 +1,4 @@
-// reorder on CUDA: a parallel assignment through registers, one strip of columns at a time.
+// reorder of wide rows: a parallel assignment through registers, one strip of columns at a time.
 //
 // A tile is the same columns of all the beams of an entry that move. Each of those beams has a team of
 // threads; the teams load from the parents, wait at a barrier, and store. No other tile has these columns, so
@@ -7,10 +7,9 @@
 // What changes is written once. A parent is read once from memory, and again from the cache for each further
 // child. How much moves is known only on the device, so the grid is what the GPU holds at once. Every block
 // reads the moves of a group of entries, and from them finds the entry that it serves: each gets blocks in
-// proportion to its work. This is the only kernel; its word is the widest that every slice is aligned to.
-#include "base/paths.h"
-#include "engines/copy/cuda/words.cuh"
+// proportion to its work. It is chosen for entries that are few and large.
 #include "engines/scan/cuda/block_scan.cuh"
+#include "ops/reorder/cuda/kernels.cuh"
 #include "ops/reorder/plan.h"
 
 namespace gatherops {
@@ -59,21 +58,6 @@ __device__ Share share_of(uint32_t block, uint32_t blocks, Extent extent) {
   const int entry = __ffs(__ballot_sync(kAllLanes, block < end)) - 1;
   const uint32_t begin = entry > 0 ? __shfl_sync(kAllLanes, end, entry - 1) : 0;
   return {entry, block - begin, __shfl_sync(kAllLanes, end, max(entry, 0)) - begin};
-}
-
-// Stores the bytes of a word from `first` up to `last`. Only a vector can be stored in part.
-template <class Word>
-__device__ void store(std::byte* to, Word word, int first, int last) {
-  if constexpr (sizeof(Word) == kVectorBytes) {
-    if (first > 0 || last < kVectorBytes) {
-#pragma unroll 1
-      for (int i = max(first, 0); i < min(last, kVectorBytes); ++i) {
-        to[i] = std::byte(__byte_perm(i < 8 ? word.x : word.z, i < 8 ? word.y : word.w, i % 8));
-      }
-      return;
-    }
-  }
-  *reinterpret_cast<Word*>(to) = word;
 }
 
 // `first_beam` is the offset of the entry in each plane.
@@ -133,7 +117,7 @@ __device__ void move_tiles(const Reorder& p, int64_t first_beam, const BeamMove*
 
 template <class Word>
 __global__ void __launch_bounds__(kMaxThreads)
-    reorder_kernel(const __grid_constant__ Reorder p, const __grid_constant__ Groups groups) {
+    strips_kernel(const __grid_constant__ Reorder p, const __grid_constant__ Groups groups) {
   extern __shared__ BeamMove moves[];  // [entries of the group, beams]
   __shared__ Extent extents[kWarp];
 
@@ -162,24 +146,18 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 template <class Word>
-void launch_reorder(const Reorder& p, Stream stream) {
+void launch_strips(const Reorder& p, Stream stream) {
   const auto [threads, groups, entries, blocks] =
-      ReorderPlan(p, sizeof(Word), kItems<Word>, multiprocessors());
+      StripsPlan(p, sizeof(Word), kItems<Word>, multiprocessors());
   using By = Divisor<uint32_t>;
-  launch(reorder_kernel<Word>, {groups * blocks, threads, entries * p.beams * int64_t{sizeof(BeamMove)}},
+  launch(strips_kernel<Word>, {groups * blocks, threads, entries * p.beams * int64_t{sizeof(BeamMove)}},
          stream, p, Groups{uint32_t(entries), By(blocks), By(p.beams), By(p.sources)});
 }
 
 }  // namespace
 
-void run(const Reorder& p, Stream stream) {
-  note_path("reorder.strips");
-  uintptr_t alignment = p.slice_bytes;
-  for (int i = 0; i < p.leaves; ++i) alignment |= address_of(p.x[i]);
-  // Only vectors may be stored in part, so a narrower word must divide the positions too.
-  if (alignment % kVectorBytes && !p.time_leads) alignment |= p.position_size;
-  with_items<1, 2, 4, 8, 16>(common_word_bytes(alignment),
-                             [&](auto bytes) { launch_reorder<WordOf<bytes>>(p, stream); });
+void reorder_by_strips(const Reorder& p, int word_bytes, Stream stream) {
+  with_items<1, 2, 4, 8, 16>(word_bytes, [&](auto bytes) { launch_strips<WordOf<bytes>>(p, stream); });
 }
 
 }  // namespace gatherops
