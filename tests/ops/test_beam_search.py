@@ -120,22 +120,24 @@ def test_empty_results(sources, max_steps):
     same_bits(got, model.searched(**OPTIONS | {"max_steps": max_steps}))
 
 
-def test_only_what_differs_is_copied_and_the_loop_leaves_early(kernels):
+@pytest.mark.parametrize("width", [4, 31], ids=["narrow", "wider_than_long"])
+def test_only_what_differs_is_copied_and_the_loop_leaves_early(kernels, width):
     """The step stamps all of one leaf with its row numbers, so the next step sees what was copied."""
-    seen, rows = [], np.arange(12, dtype=np.int32)[:, None].repeat(40, 1)
+    seen, rows = [], np.arange(3 * width, dtype=np.int32)[:, None].repeat(40, 1)
 
     def step(cache, tokens, position):
         paths = cache["paths"].at[:, position].set(tokens)
-        jax.debug.callback(lambda *now: seen.append(jax.device_get(now)), cache, paths, ordered=True)
+        writers = cache["writers"].at[:, position].set(rows[:, 0])
+        jax.debug.callback(lambda *now: seen.append(jax.device_get(now)), cache, writers, ordered=True)
         logits = jnp.asarray(MODEL.table)[paths.sum(1)].at[:, 0].set(jnp.where(position < 14, -jnp.inf, 99))
-        return logits, {"paths": paths, "stamps": rows}
+        return logits, {"paths": paths, "writers": writers, "stamps": rows}
 
-    cache = dict.fromkeys(["paths", "stamps"], np.full((3, 40), 5, np.int32))
+    cache = dict.fromkeys(["paths", "writers", "stamps"], np.full((3, 40), 5, np.int32))
     options = {
-        "width": 4,
+        "width": width,
         "max_steps": 30,
         "end_ids": 0,
-        "time_axes": {"paths": None, "stamps": 1},
+        "time_axes": {"paths": None, "writers": None, "stamps": 1},
         "start": 2,
     }
     found = jax.jit(lambda logits: go.beam_search(step, logits, cache, **options))(MODEL.table[:3])
@@ -143,7 +145,7 @@ def test_only_what_differs_is_copied_and_the_loop_leaves_early(kernels):
     jax.effects_barrier()
     assert len(seen) == 13
     for position, ((_, old), (given, _)) in enumerate(itertools.pairwise(seen), start=3):
-        differs = (old != given["paths"]).cumsum(1) > 0
+        differs = (old != given["writers"]).cumsum(1) > 0
         same_bits(given["stamps"] != rows, differs & (np.arange(40) < position))
     assert any((given["stamps"] != rows).sum(1).max() > 2 for given, _ in seen[1:])
 
@@ -178,6 +180,17 @@ def test_the_loop_holds_one_cache(kernels, examples):
     logits, cache = (jax.ShapeDtypeStruct(examples + shape, np.float32) for shape in [(2, 7), (2, 512, 256)])
     compiled = jax.jit(jax.vmap(run) if examples else run).lower(logits, cache).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 1.5 * OPTIONS["width"] * 4 * cache.size
+
+
+def test_memory_does_not_grow_with_the_square_of_the_width(kernels):
+    def run(logits, cache):
+        def step(cache, tokens, position):
+            return logits[0] * cache.sum(1, keepdims=True), cache.at[:, position].set(tokens)
+
+        return go.beam_search(step, logits, cache, width=5120, max_steps=8, end_ids=0, time_axes=1, start=0)
+
+    compiled = jax.jit(run).lower(MODEL.table[:2], np.zeros((2, 8), np.float32)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 5120**2 // 2
 
 
 def test_vmap(kernels):

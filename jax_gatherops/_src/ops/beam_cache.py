@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import Jaxpr, primitives
 
 from jax_gatherops._src.core.arguments import Checks
@@ -108,13 +108,40 @@ def _handed_back(jaxpr: Jaxpr) -> list[int | None]:
     return [origins.get(id(var)) for var in jaxpr.outvars]
 
 
-@functools.partial(jax.jit, inline=True)
-def branch(common: Array, parents: Array, stop: Array) -> tuple[Array, Array]:
-    """The caches of beams i and j of source b agree before ``common[b, i, j]``, and end at ``stop``.
+class _Pairs(NamedTuple):
+    """The caches of beams i and j of source b agree in the first ``common[b, i, j]`` new positions."""
 
-    Returns the position from which each beam differs from its parent, and ``common`` once that is copied.
-    """
-    same_beam = np.eye(parents.shape[1], dtype=bool)[None]
-    with_parent = pick(jnp.where(same_beam, stop, common), parents)  # [b, i, j]: of i's parent with the old j
-    start = jnp.where(same_beam, with_parent, 0).sum(2, dtype=np.int32)
-    return start, pick(jnp.swapaxes(with_parent, 1, 2), parents)
+    common: Array
+
+    def branch(self, parents: Array, written: Array) -> tuple[Array, "Lineage"]:
+        same_beam = np.eye(parents.shape[1], dtype=bool)[None]
+        with_parent = pick(
+            jnp.where(same_beam, written, self.common), parents
+        )  # of i's parent with the old j
+        agreed = jnp.where(same_beam, with_parent, 0).sum(2, dtype=np.int32)
+        return agreed, _Pairs(pick(jnp.swapaxes(with_parent, 1, 2), parents))
+
+
+class _Writers(NamedTuple):
+    """What beam k of source b holds at the new position t was written by the beam ``beams[b, k, t]``."""
+
+    beams: Array
+
+    def branch(self, parents: Array, written: Array) -> tuple[Array, "Lineage"]:
+        beam, position = (lax.broadcasted_iota(np.int32, (1, *self.beams.shape[1:]), d) for d in (1, 2))
+        inherited = pick(self.beams, parents)
+        agreed = jnp.where(inherited != self.beams, position, written).min(2)
+        return agreed, _Writers(jnp.where(position == written, beam, inherited))
+
+
+#: How the beams' caches are related. After ``written`` new positions, ``branch(parents, written)`` gives in
+#: how many of them each beam agrees with its parent. It also gives the lineage once the others are copied
+#: and one more is written.
+Lineage = _Pairs | _Writers
+
+
+def first_lineage(parents: Array, max_steps: int) -> Lineage:
+    """In the smaller of its two forms. A search updates all of it in each step."""
+    zeros, width = jnp.zeros_like(parents)[..., None], parents.shape[1]
+    is_wide = not any(map(jax.export.is_symbolic_dim, (width, max_steps))) and width > max_steps
+    return _Writers(zeros.repeat(max_steps, 2)) if is_wide else _Pairs(zeros.repeat(width, 2))

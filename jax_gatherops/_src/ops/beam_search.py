@@ -16,7 +16,7 @@ from jax_gatherops._src.core.integers import INT32_MAX
 from jax_gatherops._src.core.programs import call_compiled
 from jax_gatherops._src.core.public import Run, public, using
 from jax_gatherops._src.ops.backtrace import Hypotheses, gather_tree
-from jax_gatherops._src.ops.beam_cache import Cache, branch, pick
+from jax_gatherops._src.ops.beam_cache import Cache, Lineage, first_lineage, pick
 from jax_gatherops._src.ops.beam_penalty import LengthPenalty, checked_exponent
 from jax_gatherops._src.ops.reorder import reorder_leaves
 from jax_gatherops._src.ops.top_k import top_k
@@ -215,8 +215,8 @@ def _search(
         _check.shape(logits.shape == shape, "step's logits", logits, f"[B*K, V], {shape}")
         return logits.reshape(sources, width, vocabulary), layout.returned(results[1], arrays)
 
-    def advance(carry: tuple[_State, Array, list[Any]]) -> tuple[_State, Array, list[Any]]:
-        state, common, arrays = carry
+    def advance(carry: tuple[_State, Lineage, list[Any]]) -> tuple[_State, Lineage, list[Any]]:
+        state, lineage, arrays = carry
         parents, tokens, position = (
             state.running.parents,
             state.running.tokens.ravel(),
@@ -226,16 +226,16 @@ def _search(
         traced_step = jax.make_jaxpr(checked_step)(tokens, position, arrays)
         axes = layout.axes_that_move(traced_step.jaxpr)
         # Reordering comes first. If it followed the step's update, XLA might repeat that update on a copy.
-        differs_from, common = branch(common, parents, position)
-        arrays = reorder_leaves(options.run, arrays, axes, parents, differs_from, position)
+        agreed, lineage = lineage.branch(parents, state.length - 1)
+        arrays = reorder_leaves(options.run, arrays, axes, parents, first + agreed, position)
         logits, *arrays = jaxpr_as_fun(traced_step)(tokens, position, *arrays)
-        return extend(state, logits), common, arrays
+        return extend(state, logits), lineage, arrays
 
     state = _nothing_yet(options, logits, process is not None)
     if options.max_steps > 0:
         state = extend(state, logits[:, None])
-        common = jnp.zeros_like(state.running.parents)[..., None].repeat(width, 2) + first
-        carry = state, common, layout.widened(options.run, prompts, width)
+        lineage = first_lineage(state.running.parents, options.max_steps)
+        carry = state, lineage, layout.widened(options.run, prompts, width)
         state = lax.while_loop(lambda carry: _any_open(carry[0].is_open), advance, carry)[0]
     return _hypotheses(options, state, penalty)
 
