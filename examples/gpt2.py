@@ -1,5 +1,6 @@
-"""GPT-2 in plain JAX with a KV cache: the model that `examples.decode` decodes with."""
+"""GPT-2 in plain JAX with a KV cache: the model of `examples.decode` and `examples.serve`."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -21,12 +22,12 @@ class Cache(NamedTuple):
     padding: Array  # [rows]
 
 
-def pretrained_params() -> Params:
+def pretrained_params(model: str = NAME) -> Params:
     """From Hugging Face, like the tokenizer. Both need the `examples` extra."""
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
-    weights = load_file(hf_hub_download(NAME, "model.safetensors"))
+    weights = load_file(hf_hub_download(model, "model.safetensors"))
     return {name.removeprefix("transformer."): jnp.asarray(x) for name, x in weights.items()}
 
 
@@ -58,30 +59,53 @@ def empty_cache(params: Params, padding: Array, capacity: int) -> Cache:
     return Cache([(zeros, zeros) for name in params if name.endswith("ln_1.weight")], padding)
 
 
-def forward(params: Params, cache: Cache, tokens: Array, start: Array | int) -> tuple[Array, Cache]:
-    """Appends ``tokens`` ``[rows, n]`` at position ``start``. Returns the next logits ``[rows, V]``."""
+def _norm(params: Params, name: str, x: Array) -> Array:
+    unit = jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-5).astype(x.dtype)
+    return unit * params[f"{name}.weight"] + params[f"{name}.bias"]
+
+
+def _hidden(
+    params: Params, cache: Cache, tokens: Array, now: Array, store: Callable[[Array, Array], Array]
+) -> tuple[Array, Cache]:
+    """``now`` are the tokens' positions, and ``store(old, new)`` writes their keys or values there."""
 
     def dense(name: str, x: Array) -> Array:
         return x @ params[f"{name}.weight"] + params[f"{name}.bias"]
 
-    def norm(name: str, x: Array) -> Array:
-        unit = jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-5).astype(x.dtype)
-        return unit * params[f"{name}.weight"] + params[f"{name}.bias"]
-
     def heads(x: Array) -> Array:
         return x.reshape(*x.shape[:2], -1, _HEAD_WIDTH)
 
-    now = start + jnp.arange(tokens.shape[1])
     past = jnp.arange(cache.layers[0][0].shape[1])
-    visible = (past >= cache.padding[:, None, None, None]) & (past <= now[:, None])
+    visible = (past >= cache.padding[:, None, None, None]) & (past <= now[:, None, :, None])
     x = params["wte.weight"][tokens] + params["wpe.weight"][jnp.maximum(now - cache.padding[:, None], 0)]
     layers = []
     for i, remembered in enumerate(cache.layers):
-        query, *new = jnp.split(dense(f"h.{i}.attn.c_attn", norm(f"h.{i}.ln_1", x)), 3, axis=-1)
-        keys, values = (lax.dynamic_update_slice_in_dim(a, b, start, 1) for a, b in zip(remembered, new))
+        query, *new = jnp.split(dense(f"h.{i}.attn.c_attn", _norm(params, f"h.{i}.ln_1", x)), 3, axis=-1)
+        keys, values = map(store, remembered, new)
         layers.append((keys, values))
         attended = jax.nn.dot_product_attention(heads(query), heads(keys), heads(values), mask=visible)
         x += dense(f"h.{i}.attn.c_proj", attended.reshape(x.shape))
-        x += dense(f"h.{i}.mlp.c_proj", jax.nn.gelu(dense(f"h.{i}.mlp.c_fc", norm(f"h.{i}.ln_2", x))))
-    logits = jnp.dot(norm("ln_f", x[:, -1]), params["wte.weight"].T, preferred_element_type=jnp.float32)
-    return logits, Cache(layers, cache.padding)
+        x += dense(
+            f"h.{i}.mlp.c_proj", jax.nn.gelu(dense(f"h.{i}.mlp.c_fc", _norm(params, f"h.{i}.ln_2", x)))
+        )
+    return x, Cache(layers, cache.padding)
+
+
+def _logits(params: Params, x: Array) -> Array:
+    return jnp.dot(_norm(params, "ln_f", x), params["wte.weight"].T, preferred_element_type=jnp.float32)
+
+
+def forward(params: Params, cache: Cache, tokens: Array, start: Array | int) -> tuple[Array, Cache]:
+    """Appends ``tokens`` ``[rows, n]`` at position ``start``. Returns the next logits ``[rows, V]``."""
+    now = start + jnp.arange(tokens.shape[1])[None]
+    x, cache = _hidden(
+        params, cache, tokens, now, lambda a, b: lax.dynamic_update_slice_in_dim(a, b, start, 1)
+    )
+    return _logits(params, x[:, -1]), cache
+
+
+def forward_at(params: Params, cache: Cache, tokens: Array, positions: Array) -> tuple[Array, Cache]:
+    """For rows that go on at different ``positions`` ``[rows, n]``. Returns all logits, ``[rows, n, V]``."""
+    rows = jnp.arange(len(tokens))[:, None]
+    x, cache = _hidden(params, cache, tokens, positions, lambda a, b: a.at[rows, positions].set(b))
+    return _logits(params, x), cache

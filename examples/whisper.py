@@ -167,10 +167,11 @@ def transcribe(params: Params, features: Array, settings: Settings, width: int) 
     )
     start = 2 + len(task)
 
-    never, not_first = (
-        np.isin(np.arange(logits.shape[1]), ids)
-        for ids in (settings.suppressed, settings.suppressed_at_first)
-    )
+    def suppress(log_probs: Array, history: Array, length: Array) -> Array:
+        at_first = jnp.where(length == 0, jnp.array(settings.suppressed_at_first, int), -1)
+        ids = jnp.concatenate([jnp.array(settings.suppressed, int), at_first])
+        return go.edit_logits(log_probs, bias=(ids, jnp.full(ids.shape, -jnp.inf)))
+
     return go.beam_search(
         # The step closes over what the encoder heard, so that the beams of a clip share one copy of it.
         lambda cache, tokens, position: decode(params, heard, cache, tokens[:, None], position),
@@ -181,9 +182,7 @@ def transcribe(params: Params, features: Array, settings: Settings, width: int) 
         end_ids=settings.end,
         time_axes=1,
         start=start,
-        process=lambda log_probs, history, length: jnp.where(
-            never | not_first & (length == 0), -jnp.inf, log_probs
-        ),
+        process=suppress,
     )
 
 

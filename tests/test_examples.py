@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases.beam_search import python_search
+from cases.edit_logits import numpy_edits
 from jax.sharding import PartitionSpec as P
 
-from examples import decode, experts, gpt2, length_regulator
+from examples import decode, experts, gpt2, length_regulator, serve
 
 VOCABULARY, END_ID, STEPS = 12, 3, 6
 PROMPTS = [[1, 5, 7, 2], [4], [9, 9]]
@@ -63,6 +64,51 @@ def test_each_prompt_is_sampled_with_its_own_options(model):
     for drawn, want in zip(tokens.T, [p, np.where(p >= np.sort(p)[-2], p, 0), p**2]):
         shares = np.bincount(drawn, minlength=VOCABULARY) / drawn.size
         np.testing.assert_allclose(shares, want / want.sum(), atol=0.035)
+
+
+_all_logits = jax.jit(gpt2.forward_at)
+
+
+def edited_log_probs(params, prompt, tokens, request):
+    """Reads the whole sequence again, in a buffer of one size, and edits in NumPy."""
+    options = {name: value for name, value in request.items() if name not in ("temperature", "bias")}
+    bias = np.int32([*request.get("bias", {})]), np.float32([*request.get("bias", {}).values()])
+    history = np.int32(prompt + tokens)
+    cache = gpt2.empty_cache(params, jnp.zeros(1, int), 12)
+    logits = np.asarray(_all_logits(params, cache, np.resize(history, (1, 12)), np.arange(12)[None])[0])
+    edited, _ = numpy_edits(
+        logits[0, len(history) - 1], bias=bias, history=history, prompt_length=len(prompt), **options
+    )
+    return edited - np.logaddexp.reduce(edited)
+
+
+@pytest.fixture(scope="module")
+def drafter(model):
+    """The model without its last layer, so that they often agree."""
+    return {name: x for name, x in model.items() if not name.startswith("h.1.")}
+
+
+def test_drafts_leave_the_greedy_output_as_it_is(model, drafter):
+    requests = [{}, {"repetition_penalty": 2.0}, {"no_repeat_ngram": 2, "bias": {END_ID: -np.inf, 5: 1.0}}]
+    requests = [{"temperature": 0.0, **r} for r in [*requests, {"frequency_penalty": 3.0}] for _ in PROMPTS]
+    outputs, passes = serve.serve(model, drafter, PROMPTS * 4, requests, steps=8, drafts=3, end_id=END_ID)
+    for prompt, request, output in zip(PROMPTS * 4, requests, outputs):
+        tokens = []
+        while len(tokens) < 8 and END_ID not in tokens:
+            tokens.append(edited_log_probs(model, prompt, tokens, request).argmax())
+        assert output == tokens
+    lengths = np.array([len(output) for output in outputs])
+    assert lengths.min() < 8 and (passes < lengths).any() and (passes > (lengths + 3) // 4).any()
+
+
+def test_drafts_leave_the_distribution_as_it_is(model, drafter):
+    request, prompt, count = {"presence_penalty": 2.0, "repetition_penalty": 1.5}, PROMPTS[0], 2000
+    requests = [request | {"seed": seed} for seed in range(count)]
+    outputs, _ = serve.serve(model, drafter, [prompt] * count, requests, steps=2, drafts=2, end_id=-2)
+    first = edited_log_probs(model, prompt, [], request)
+    want = [np.exp(first[t] + edited_log_probs(model, prompt, [t], request)) for t in range(VOCABULARY)]
+    shares = np.bincount(np.array(outputs) @ [VOCABULARY, 1], minlength=VOCABULARY**2) / count
+    np.testing.assert_allclose(shares, np.ravel(want), atol=0.03)
 
 
 REAL_PROMPTS = [
@@ -148,3 +194,8 @@ def test_training_lowers_the_loss(example, capsys):
 def test_decoding_runs_without_a_download(capsys):
     decode.main(["--random-weights", "--steps=3", "a", "prompt"])
     assert len(capsys.readouterr().out.splitlines()) == 6
+
+
+def test_serving_runs_without_a_download(capsys):
+    serve.main(["--random-weights", "--steps=3"])
+    assert capsys.readouterr().out.count("gives alone") == 2
