@@ -15,7 +15,7 @@ SUITE = Suite(
         at(edit_logits, (64, 100_000), "f32", history=2048, tokens="even").tenfold(1, 1.5),
         at(edit_logits, (64, _V), "f32", history=2048, tokens="even").vary(1.5, tokens="constant"),
         at(edit_logits, (64, _V), "bf16", history=32768).one_more("history"),
-        at(edit_logits, (4096, 1000), "f32", history=32).one_more("history"),
+        at(edit_logits, (4096, 1000), "f32", history=20).one_more("history"),
         at(edit_logits, (100_000, 18), "f32", history=8, mask="random").tenfold(),
         at(edit_logits, (64, 50256), "bf16", history=512, mask="random").one_more(1),
     ],

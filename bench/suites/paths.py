@@ -179,6 +179,7 @@ _LOGITS: Inputs = {
     "sample.shared_summaries": [_sample((64, _V), "f32", "p0.9"), _sample((256, _V), "bf16", "k20,p0.95")],
     "sample.crowded": [_sample((4096, 1000), "f16", "p0.9"), _sample((2048, 8192), "bf16", "k50")],
     "edit_logits.pairs": [at(edit_logits, (100_000, 18), "f32", history=8)],
+    "edit_logits.fused": [at(edit_logits, (256, _V), "bf16", history=8192, mask="random")],
     "score.rows": [at(score_tokens, (4096, 1000), "f16"), at(score_tokens, (32768, 2000), "f32")],
     "softmax_gradient.few_picks": [
         at(score_tokens_grad, (512, 32000), "bf16"),

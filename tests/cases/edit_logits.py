@@ -165,7 +165,7 @@ PATHS = [
     (check_edit_logits, 300, 5, 9, 4, True, np.float16),
     (check_edit_logits, 150, 1001, 700, 90, True, jnp.bfloat16),
     (check_edit_logits, 12, 50_257, 2500, 1100, True),
-    (check_edit_logits, 70, 20_000, 100, 0, True, np.float64, np.int64),
+    (check_edit_logits, 70, 20_001, 100, 0, True, np.float64, np.int64),
 ]
 
 WORK = {

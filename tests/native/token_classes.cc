@@ -29,11 +29,15 @@ void check_plan(const EditLogits& p, int room) {
   const uint32_t size = TokenClass{0, plan.class_bits}.size(p.n);
   assert(plan.is_hashed ? std::has_single_bit(plan.slots) && plan.slots < size : plan.slots == size);
   assert(plan.shared_bytes == plan.slots * 4 * (1 + plan.is_hashed + (p.bias_length > 0)));
-  assert(plan.shared_bytes <= room && plan.threads % 32 == 0 && plan.threads <= kMaxThreads);
+  assert(plan.shared_bytes <= room && plan.threads % 32 == 0 && plan.threads <= TablePlan::kMaxThreads);
+
+  const FusedPlan fused(p, 132, room);
+  assert(int64_t{fused.slots} << fused.class_bits >= int64_t{p.n} + FusedPlan::kMostSkew);
+  assert(fused.shared_bytes <= room && fused.threads % 32 == 0 && fused.threads <= FusedPlan::kMaxThreads);
 }
 
 int main() {
-  for (uint32_t n : {1, 16, 17, 1000, 50257, 151936, INT32_MAX}) {
+  for (uint32_t n : {1, 128, 129, 1000, 50257, 151936, INT32_MAX}) {
     for (uint32_t bits : {0, 1, 4}) check_classes(n % 200'000, bits);
     for (int32_t history : {0, 1, 33, 2048, 40'000, 1'000'000, EditLogits::kMaxLength}) {
       for (int32_t biases : {0, 1, 300, EditLogits::kMaxLength}) {

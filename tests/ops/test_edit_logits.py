@@ -25,6 +25,8 @@ INF = np.inf
         (9, 4099, 0, 0, True, jnp.bfloat16),
         (40, 300, 33, 200, False, np.float64, np.uint64),
         (16, 151_936, 2048),
+        (200, 6, 21, 0, True, np.float16),
+        (140, 100_001, 3000, 0, True, jnp.bfloat16),
         (6, 151_936, 40_000, 300, True, jnp.bfloat16),
     ],
     ids=str,

@@ -9,12 +9,14 @@ namespace gatherops {
 namespace {
 
 template <class T>
-RowsOf<T> rows_of(const std::optional<Buffer>& buffer, ElementType type, const Dims& rows, const Dims& core) {
-  if (!buffer) return {};
-  const T* data = reinterpret_cast<const T*>(buffer->expect(type, buffer->shape));
+void attach(RowsOf<T>& operand, const std::optional<Buffer>& buffer, ElementType type, const Dims& rows,
+            const Dims& core, EditLogits& p) {
+  if (!buffer) return;
+  operand.data = reinterpret_cast<const T*>(buffer->expect(type, buffer->shape));
   const BatchMap map = buffer->map(rows, core);
-  if (entries_of(map, product(rows)) == 1) return {data, 0, {}};
-  return {data, product(core), map};
+  if (entries_of(map, p.rows) == 1) return;
+  operand.stride = product(core);
+  if (!map.is_identity()) p.maps[operand.map = p.num_maps++] = map;
 }
 
 void edit_logits(Call& call) {
@@ -28,27 +30,22 @@ void edit_logits(Call& call) {
   require(logits.type.kind != Kind::kComplex, "logits must be real");
   require(bias_ids.has_value() == bias_values.has_value(), "a bias needs both ids and values");
 
-  const auto length = [&](const std::optional<Buffer>& list) { return list ? list->dim(rows.size()) : 0; };
-  const int64_t words = length(allowed), biases = length(bias_ids), positions = length(history);
+  const auto length = [&](const std::optional<Buffer>& list) { return list ? list->dim32(rows.size()) : 0; };
+  const int32_t words = length(allowed), biases = length(bias_ids), positions = length(history);
   require(std::max(biases, positions) <= EditLogits::kMaxLength, "the history or the bias is too long");
   const ElementType word = allowed && allowed->type == kInt32 ? kInt32 : ElementType{Kind::kUnsigned, 4};
 
-  const EditLogits p{product(rows),
-                     uint32_t(logits.dim32(rows.size())),
-                     logits.float_type(),
-                     logits.data,
-                     words,
-                     int32_t(biases),
-                     int32_t(positions),
-                     rows_of<uint32_t>(allowed, word, rows, {words}),
-                     rows_of<int32_t>(bias_ids, kInt32, rows, {biases}),
-                     rows_of<float>(bias_values, kFloat32, rows, {biases}),
-                     rows_of<int32_t>(history, kInt32, rows, {positions}),
-                     rows_of<int32_t>(prompt_length, kInt32, rows, {}),
-                     rows_of<float>(repetition, kFloat32, rows, {}),
-                     rows_of<float>(presence, kFloat32, rows, {}),
-                     rows_of<float>(frequency, kFloat32, rows, {}),
-                     rows_of<int32_t>(ngram, kInt32, rows, {})};
+  const uint32_t n = logits.dim32(rows.size());
+  EditLogits p{product(rows), n, logits.float_type(), logits.data, words, biases, positions};
+  attach(p.allowed, allowed, word, rows, {words}, p);
+  attach(p.bias_ids, bias_ids, kInt32, rows, {biases}, p);
+  attach(p.bias_values, bias_values, kFloat32, rows, {biases}, p);
+  attach(p.history, history, kInt32, rows, {positions}, p);
+  attach(p.prompt_length, prompt_length, kInt32, rows, {}, p);
+  attach(p.repetition, repetition, kFloat32, rows, {}, p);
+  attach(p.presence, presence, kFloat32, rows, {}, p);
+  attach(p.frequency, frequency, kFloat32, rows, {}, p);
+  attach(p.ngram, ngram, kInt32, rows, {}, p);
   run(p, call.backend);
 }
 

@@ -10,8 +10,8 @@ namespace gatherops {
 template <class T>
 struct RowsOf {
   const T* data = nullptr;  // null if the operand was left out
-  int64_t stride = 0;       // 0 if all rows share their values
-  BatchMap map;
+  int32_t stride = 0;       // 0 if all rows share their values
+  int32_t map = -1;         // its number in `maps`, if only some rows share them
 };
 
 struct EditLogits {
@@ -23,14 +23,17 @@ struct EditLogits {
   FloatType type;
   std::byte* logits;  // [rows, n]
 
-  int64_t mask_words;
-  int32_t bias_length, history_length;
+  int32_t mask_words, bias_length, history_length;
   RowsOf<uint32_t> allowed;
   RowsOf<int32_t> bias_ids;
   RowsOf<float> bias_values;
   RowsOf<int32_t> history, prompt_length;
   RowsOf<float> repetition, presence, frequency;
   RowsOf<int32_t> ngram;
+
+  // These are large and rarely needed. Behind the rest, they cost a short kernel no cache misses.
+  int32_t num_maps = 0;
+  BatchMap maps[9];
 
   // How many ids a row lists. Only their logits can change, apart from the mask.
   GATHEROPS_HD int32_t listed() const { return history_length + bias_length; }

@@ -37,9 +37,9 @@ struct Penalties {
   GATHEROPS_HD static bool is_on(float subtracted) { return subtracted < 0 || subtracted > 0; }
   GATHEROPS_HD bool subtracts() const { return is_on(presence) || is_on(frequency); }
 
-  // Whether any edit applies to a token. If none does, its logit must keep its bits.
-  GATHEROPS_HD bool touch(Marks marks) const {
-    return marks & (kBanned | kBiased | (scales() ? kInPrompt | kCount : 0) | (subtracts() ? kCount : 0));
+  // The marks with which an edit applies to a token. Without any of them, its logit must keep its bits.
+  GATHEROPS_HD Marks touching() const {
+    return kBanned | kBiased | (scales() ? kInPrompt | kCount : 0) | (subtracts() ? kCount : 0);
   }
 
   // `logit` already holds the bias.
@@ -53,24 +53,28 @@ struct Penalties {
   }
 };
 
-// One row of the packed mask.
-struct Mask {
-  const uint32_t* words;  // null if all tokens are allowed
-  int64_t size;
-
-  GATHEROPS_HD uint32_t word(uint32_t index) const { return index < size ? words[index] : 0; }
-  GATHEROPS_HD bool allows(uint32_t token) const { return !words || word(token / 32) >> token % 32 & 1; }
-};
-
-// `entry_of(map, row)` is `map(row)`, which the CUDA kernels keep out of line.
+// `entry_of(operand.map, row)` says which of the operand's entries belongs to the row.
 template <class T, class EntryOf>
 GATHEROPS_HD const T* row_of(const RowsOf<T>& operand, int64_t row, EntryOf entry_of) {
   return operand.data + entry_of(operand.map, row) * operand.stride;
 }
 
+// One row of the packed mask.
+struct Mask {
+  const uint32_t* words;
+  uint32_t size;
+
+  template <class EntryOf>
+  GATHEROPS_HD Mask(const EditLogits& p, int64_t row, EntryOf entry_of)
+      : words(row_of(p.allowed, row, entry_of)), size(p.mask_words) {}
+
+  GATHEROPS_HD uint32_t word(uint32_t index) const { return index < size ? words[index] : 0; }
+  GATHEROPS_HD bool allows(uint32_t token) const { return word(token / 32) >> token % 32 & 1; }
+};
+
+// All else that a row asks for.
 struct Request {
   uint32_t n;
-  Mask mask;
   const int32_t *history, *bias_ids;
   const float* bias_values;
   int32_t prompt_length, ngram;
@@ -79,7 +83,6 @@ struct Request {
   template <class EntryOf>
   GATHEROPS_HD Request(const EditLogits& p, int64_t row, EntryOf entry_of)
       : n(p.n),
-        mask{row_of(p.allowed, row, entry_of), p.mask_words},
         history(row_of(p.history, row, entry_of)),
         bias_ids(row_of(p.bias_ids, row, entry_of)),
         bias_values(row_of(p.bias_values, row, entry_of)),

@@ -16,7 +16,11 @@ using namespace editing;
 
 constexpr int64_t kCostOfId = 64;  // in bytes copied, since each may touch a cache line
 
-int64_t entry_of(const BatchMap& map, int64_t row) { return map(row); }
+// The Request or the Mask of a row.
+template <class T>
+T of_row(const EditLogits& p, int64_t row) {
+  return T(p, row, [&](int32_t map, int64_t row) { return map < 0 ? row : p.maps[map](row); });
+}
 
 // The tokens that one row lists.
 class Table {
@@ -89,7 +93,8 @@ void edit_listed(const EditLogits& p, int64_t begin, int64_t end) {
   Table table(p);
   std::vector<int32_t> borders;
   for (int64_t row = begin; row < end; ++row) {
-    const Request request(p, row, entry_of);
+    const auto request = of_row<Request>(p, row);
+    const Marks touching = request.penalties.touching();
     auto* const logits = reinterpret_cast<typename Format::Stored*>(p.logits) + row * p.n;
     const auto logit = [&](uint32_t token) { return static_cast<float>(Format::widen(logits[token])); };
 
@@ -99,7 +104,7 @@ void edit_listed(const EditLogits& p, int64_t begin, int64_t end) {
       slot.biased = (slot.marks & kBiased ? slot.biased : logit(slot.token)) + request.bias_values[i];
       slot.marks |= request.bias_values[i] == kBan ? kBanned : kBiased;
     }
-    const int32_t counted = request.penalties.touch(kCount) ? p.history_length : 0;
+    const int32_t counted = touching & kCount ? p.history_length : 0;
     for (int32_t position = 0; position < counted; ++position) {
       if (!request.is_token(request.history[position])) continue;
       Marks& marks = table[request.history[position]].marks;
@@ -109,7 +114,7 @@ void edit_listed(const EditLogits& p, int64_t begin, int64_t end) {
       for_repeats(request, p.history_length, borders, [&](int32_t token) { table[token].marks |= kBanned; });
     }
     table.drain([&](const Table::Slot& slot) {
-      if (!request.penalties.touch(slot.marks)) return;
+      if (!(slot.marks & touching)) return;
       const float biased = slot.marks & kBiased ? slot.biased : logit(slot.token);
       logits[slot.token] = Format::narrow(request.penalties.apply(biased, slot.marks));
     });
@@ -127,7 +132,7 @@ constexpr auto kBitOfToken = [] {
 template <class Word>
 void apply_mask(const EditLogits& p, Word banned, int64_t runs, int64_t begin, int64_t end) {
   for_row_parts(begin, end, runs, [&](int64_t row, int64_t first, int64_t last) {
-    const Mask mask{row_of(p.allowed, row, entry_of), p.mask_words};
+    const auto mask = of_row<Mask>(p, row);
     for (int64_t run = first; run < last; ++run) {
       const uint32_t word = mask.word(run);
       if (word == UINT32_MAX) continue;

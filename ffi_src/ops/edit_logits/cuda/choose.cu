@@ -1,4 +1,5 @@
-// edit_logits on CUDA: one kernel for the tokens that the rows list, and one for the mask.
+// edit_logits on CUDA: a kernel for the tokens that the rows list, and then one for the mask, or one for
+// both.
 #include "base/paths.h"
 #include "ops/edit_logits/cuda/kernels.cuh"
 #include "ops/edit_logits/plan.h"
@@ -10,6 +11,8 @@ void run(const EditLogits& p, Stream stream) {
   if (p.listed() > 0) {
     if (take_path("edit_logits.pairs", p.listed() <= kMostForPairs)) {
       edit_by_pairs(p, stream);
+    } else if (p.allowed.data && edit_while_masking(p, stream)) {
+      return;
     } else {
       note_path("edit_logits.table");
       edit_by_table(p, stream);

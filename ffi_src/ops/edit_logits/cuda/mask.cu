@@ -1,9 +1,9 @@
-// The mask of edit_logits. The logits of all rows are one run of aligned vectors, however long a row is.
+// The mask of edit_logits alone. The logits of all rows are one run of aligned vectors, however long a row
+// is.
 //
 // A vector is read and written only if the mask bans some of its tokens, and only written if it bans all. A
 // grammar's masks are mostly of whole runs, so that is often far less than a copy. The few vectors that hold
 // the end of a row are written by element.
-#include "engines/copy/cuda/words.cuh"
 #include "ops/edit_logits/cuda/kernels.cuh"
 
 namespace gatherops::editing {
@@ -11,19 +11,12 @@ namespace {
 
 constexpr int kThreads = 256, kItems = 4;
 
-template <class Word>
-struct alignas(kVectorBytes) Words {
-  static constexpr int kSize = kVectorBytes / sizeof(Word);
-
-  Word at[kSize];
-};
-
 // Bans what the mask says from position `first` up to `last` of all rows' logits.
 template <class Word>
 __device__ void mask_elements(const EditLogits& p, Divisor<uint64_t> n, int64_t first, int64_t last) {
   int64_t row = n.quotient(first);
   for (uint32_t token = first - row * p.n; first < last; ++row, token = 0) {
-    const Mask mask{row_of(p.allowed, row, EntryOf{}), p.mask_words};
+    const auto mask = of_row<Mask>(p, row);
     for (; token < p.n && first < last; ++token, ++first) {
       if (!mask.allows(token)) reinterpret_cast<Word*>(p.logits)[first] = from_float<Word>(kBan, p.type);
     }
@@ -34,7 +27,7 @@ __device__ void mask_elements(const EditLogits& p, Divisor<uint64_t> n, int64_t 
 template <class Word>
 __global__ void __launch_bounds__(kThreads)
     mask_kernel(const __grid_constant__ EditLogits p, const Divisor<uint64_t> n, const int skew) {
-  constexpr int kSize = Words<Word>::kSize, kStep = kThreads * kSize;
+  constexpr int kSize = kPerVector<Word>, kStep = kThreads * kSize;
   constexpr uint32_t kAll = (1 << kSize) - 1;
   const int64_t start = int64_t{blockIdx.x} * (kItems * kStep) + int(threadIdx.x) * kSize - skew;
   Word* const logits = reinterpret_cast<Word*>(p.logits);
@@ -51,7 +44,7 @@ __global__ void __launch_bounds__(kThreads)
       not_in_one_row |= 1 << i;
       continue;
     }
-    const Mask mask{row_of(p.allowed, row, EntryOf{}), p.mask_words};
+    const auto mask = of_row<Mask>(p, row);
     low[i] = mask.word(token / 32);
     if (shift[i] + kSize > 32) high[i] = mask.word(token / 32 + 1);
   }
@@ -68,10 +61,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
     if (kept[i] == kAll) continue;
-    auto words = __builtin_bit_cast(Words<Word>, vectors[i]);
-#pragma unroll
-    for (int j = 0; j < kSize; ++j) words.at[j] = kept[i] >> j & 1 ? words.at[j] : banned;
-    *reinterpret_cast<Vector*>(logits + start + i * kStep) = __builtin_bit_cast(Vector, words);
+    *reinterpret_cast<Vector*>(logits + start + i * kStep) = masked(vectors[i], kept[i], banned);
   }
 
   for (; not_in_one_row; not_in_one_row &= not_in_one_row - 1) {
@@ -85,7 +75,7 @@ __global__ void __launch_bounds__(kThreads)
 void apply_mask(const EditLogits& p, Stream stream) {
   with_logit_word(p.type, [&]<class Word>(Word) {
     const int skew = address_of(p.logits) % kVectorBytes / sizeof(Word);
-    const int64_t blocks = ceil_div(skew + p.rows * p.n, kThreads * kItems * Words<Word>::kSize);
+    const int64_t blocks = ceil_div(skew + p.rows * p.n, kThreads * kItems * kPerVector<Word>);
     launch(mask_kernel<Word>, {blocks, kThreads}, stream, p, Divisor<uint64_t>(p.n), skew);
   });
 }

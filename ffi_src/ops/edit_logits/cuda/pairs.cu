@@ -15,10 +15,10 @@ __global__ void __launch_bounds__(kThreads)
   const uint64_t thread = uint64_t{blockIdx.x} * kThreads + threadIdx.x;
   const int64_t row = listed.quotient(thread);
   if (row >= p.rows) return;
-  const Request request(p, row, EntryOf{});
+  const auto request = of_row<Request>(p, row);
   const int32_t own = listed.remainder(thread), own_bias = own - p.history_length;
   const int32_t token = own_bias < 0 ? request.history[own] : request.bias_ids[own_bias];
-  if (!request.is_token(token) || !request.mask.allows(token)) return;
+  if (!request.is_token(token)) return;
 
   const int32_t end = request.ngram > 0 ? request.end_of_history(p.history_length) : 0;
   Marks marks = 0;
@@ -39,7 +39,8 @@ __global__ void __launch_bounds__(kThreads)
     logit += request.bias_values[i];
     marks |= request.bias_values[i] == kBan ? kBanned : kBiased;
   }
-  if (request.penalties.touch(marks)) bits = from_float<Word>(request.penalties.apply(logit, marks), p.type);
+  if (marks & request.penalties.touching())
+    bits = from_float<Word>(request.penalties.apply(logit, marks), p.type);
 }
 
 }  // namespace
