@@ -20,6 +20,14 @@ from jax_gatherops._src.core import native
 NO_GRAPHS = {"xla_gpu_graph_min_graph_size": 1 << 20}
 #: Turning this off gives any GPU the 64 KB of shared memory of a T4, and takes its clusters away.
 NEWER_THAN_T4 = "luck.newer_than_t4"
+#: These paths add up weights in an order of their own. The length of the rows chooses them, never the batch.
+OWN_ROUNDING = {
+    "sample.short_rows",
+    "score.short_rows",
+    "top_log_probs.short_rows",
+    "cpu.sample.short_rows",
+    "cpu.sample.bisection",
+}
 #: The names that stay off for the whole session.
 always_off = set()
 
@@ -52,6 +60,18 @@ def same_bits(got, want, note=""):
             raise AssertionError(
                 f"{at.size} of {g.size} differ: at {at[:5]} got {g[at[:5]]}, not {w[at[:5]]} {note}"
             )
+
+
+def one_of_each_rounding(routes):
+    """Yields the first of the routes that round alike, and checks that the others have its bits."""
+    firsts = {}
+    for result, taken in routes:
+        rounding = frozenset(taken & OWN_ROUNDING)
+        if rounding in firsts:
+            same_bits(result, firsts[rounding], f"on {sorted(taken)}")
+        else:
+            firsts[rounding] = result
+            yield result, taken
 
 
 def same_up_to_rounding(got, want):

@@ -14,9 +14,9 @@ from bench.work.edits import edit_logits
 from bench.work.experts import combine, dispatch, experts_train
 from bench.work.layers import ragged_dot
 from bench.work.lookups import isin, quantiles, searchsorted
-from bench.work.sampling import sample
+from bench.work.sampling import sample, sample_shared_rows
 from bench.work.scatters import bincount, cumulative, segments
-from bench.work.scoring import score_tokens, score_tokens_grad, top_log_probs
+from bench.work.scoring import score_shared_rows, score_tokens, score_tokens_grad, top_log_probs
 from bench.work.search import reorder
 from bench.work.sorts import argsort, group_by, sort, sort_with_indices, top_k
 
@@ -175,6 +175,19 @@ _SORTS: Inputs = {
 }
 
 _LOGITS: Inputs = {
+    "sample.short_rows": [_sample((10**6, 18), "f32", "none"), _sample((4096, 4096), "bf16", "p0.9")],
+    "sample.shared_rows": [
+        at(sample_shared_rows, (1, n), "f32", filters="p0.9", draws=50_000) for n in (1000, _V)
+    ],
+    "score.short_rows": [at(score_tokens, (10**6, 18), "f32"), at(score_tokens, (16384, 1000), "bf16")],
+    "softmax_gradient.short_rows": [
+        at(score_tokens_grad, (10**6, 18), "f32"),
+        at(score_tokens_grad, (65536, 256), "bf16"),
+    ],
+    "top_log_probs.short_rows": [
+        at(top_log_probs, (500_000, 32), "f32", k=16),
+        at(top_log_probs, (65536, 256), "bf16", k=20),
+    ],
     "sample.cluster": [_sample((1, _V), "f32", "p0.9"), _sample((8, 262144), "f32", "k64,p0.95")],
     "sample.shared_summaries": [_sample((64, _V), "f32", "p0.9"), _sample((256, _V), "bf16", "k20,p0.95")],
     "sample.crowded": [_sample((4096, 1000), "f16", "p0.9"), _sample((2048, 8192), "bf16", "k50")],
@@ -235,6 +248,15 @@ _ON_CPU: Inputs = {
     "cpu.sort.network": [at(argsort, (16384, 64), "f32"), at(argsort, (2**17, 8), "f32")],
     "cpu.sort.counting": [at(argsort, (64, 4096), "u8"), at(argsort, (1024, 512), "u8")],
     "cpu.top_k.threshold": [at(top_k, (8, _V), "f32", k=50), at(top_k, (4096, 256), "f32", k=8)],
+    "cpu.sample.short_rows": [_sample((100_000, 4), "f32", "none"), _sample((20_000, 18), "f32", "p0.9")],
+    "cpu.sample.bisection": [
+        at(sample, (2**19 // n, n), "f32", filters="p0.9", data="random") for n in (256, 4096)
+    ],
+    "cpu.sample.shared_rows": [at(sample_shared_rows, (1, 50257), "f32", filters="p0.9", draws=256)],
+    "cpu.score.short_rows": [at(score_tokens, (100_000, 4), "f32"), at(score_tokens, (10_000, 64), "f32")],
+    "cpu.softmax_gradient.short_rows": [at(score_tokens_grad, (100_000, 4), "f32")],
+    "cpu.top_log_probs.short_rows": [at(top_log_probs, (50_000, 10), "f32", k=3)],
+    "cpu.rank_tokens.comparing": [at(score_shared_rows, (8, 50257), "f32", tokens=16)],
     "cpu.group_by.counting": [at(group_by, (131072,), groups=256)],
 }
 

@@ -1,7 +1,7 @@
 """sample, filter_logits and verify: the steps of a server, and a sweep for cliffs."""
 
 from bench.point import Point, Suite, at
-from bench.work.sampling import filter_logits, sample, sample_with_keys
+from bench.work.sampling import filter_logits, sample, sample_shared_rows, sample_with_keys
 from bench.work.verify import verify
 
 _V = 151936
@@ -22,6 +22,9 @@ SUITE = Suite(
             (sample, (128, _V), "f32", "mixed", "model", 2.2),
             (filter_logits, (64, _V), "f32", "k50,p0.9", "model", 4.5),
             (filter_logits, (256, 128256), "bf16", "p0.9", "model", 5),
+            (sample, (10**6, 18), "f32", "none", "random", 2),
+            (sample, (65536, 256), "bf16", "p0.9", "random", 5),
+            (filter_logits, (10**6, 4), "f32", "p0.9", "random", 8),
         ]
     ]
     + [
@@ -42,6 +45,17 @@ _DATA = ("sorted", "reversed", "constant", "256values", "masked", "narrow", "pea
 # Neighbours straddle the sizes at which an H100 changes its clusters, or a row its way.
 SWEEP = Suite(
     [
+        *(_alone((10**6, n), "f32", "none").one_more(1) for n in (1, 4, 16, 32)),
+        *(_alone((10**6, n), "f32", "p0.9").one_more(1) for n in (1, 16, 32)),
+        *(
+            _alone((2**24 // n, n), "bf16", f).one_more(1)
+            for n in (128, 1024, 4096)
+            for f in ("none", "p0.9")
+        ),
+        *(_alone((rows, 18), "f32", "mixed").tenfold() for rows in (1, 100_000)),
+        *(_alone((65536, 256), "f32", "p0.9").vary(2, data=data) for data in ("constant", "masked")),
+        *(at(filter_logits, (10**6, n), "f32", filters="k2", data="random").one_more(1) for n in (1, 8)),
+        *(at(sample_shared_rows, (1, n), "f32", filters="p0.9", draws=4096) for n in (1000, _V)),
         *(_alone((rows, 100_003), "f32", "p0.9").one_more(0) for rows in (16, 66, 132)),
         _alone((64, 4096), "f32", "p0.9").one_more(1),
         _alone((64, 65536), "bf16", "k4096").vary(2, filters="k4097"),

@@ -1,7 +1,7 @@
 """score_tokens and top_log_probs: the sizes of training and serving, and a sweep for cliffs."""
 
 from bench.point import Suite, at
-from bench.work.scoring import score_tokens, score_tokens_grad, top_log_probs
+from bench.work.scoring import score_shared_rows, score_tokens, score_tokens_grad, top_log_probs
 
 _V = 151936
 
@@ -11,6 +11,8 @@ SUITE = Suite(
         at(score_tokens_grad, (4096, _V), "bf16", target=1.5),
         at(top_log_probs, (256, 50257), "f32", k=8, target=3.2),
         at(top_log_probs, (64, _V), "bf16", k=20, target=4.2),
+        at(score_tokens_grad, (10**6, 18), "f32", target=1.8),
+        at(top_log_probs, (500_000, 10), "f32", k=3, target=10),
     ],
     noise=0.03,
 )
@@ -20,6 +22,16 @@ _DATA = ("sorted", "reversed", "constant", "masked", "narrow")
 # Neighbours straddle the sizes at which an H100 changes kernels, or rows stop being aligned.
 SWEEP = Suite(
     [
+        *(
+            at(build, (min(10**6, 2**25 // n), n), "f32").one_more(1)
+            for build in (score_tokens, score_tokens_grad)
+            for n in (1, 16, 32, 256, 1024, 4096)
+        ),
+        *(at(score_tokens, (rows, 18), "bf16").tenfold() for rows in (1, 100_000)),
+        *(at(top_log_probs, (10**6, n), "f32", k=1).one_more(1) for n in (1, 16, 32)),
+        at(top_log_probs, (65536, 256), "bf16", k=8).one_more("k"),
+        at(score_shared_rows, (64, _V), "bf16", tokens=7).one_more("tokens"),
+        *(at(score_shared_rows, (1, n), "f32", tokens=100_000) for n in (1000, _V)),
         at(score_tokens, (4096, 1000), "f16").one_more(1),
         at(score_tokens, (1055, 2048), "f32").one_more(0),
         at(score_tokens, (1, 300_000), "bf16").tenfold(),

@@ -283,6 +283,26 @@ def sample_with_keys(rng: Generator, shape: Shape, dtype: str, impl: str) -> Wor
     )
 
 
+def sample_shared_rows(rng: Generator, shape: Shape, dtype: str, filters: str, draws: int) -> Work:
+    """vmap draws from each row with so many keys. The peers search the running sums, as ``choice`` does."""
+    args, used, _ = _inputs(rng, shape, dtype, filters, "model")
+
+    def by_search(_: Array, weights: Array) -> Array:
+        mass = weights.cumsum(1)
+        goals = mass[:, -1:] * jax.random.uniform(jax.random.key(0), (len(mass), draws))
+        return jax.vmap(jnp.searchsorted)(mass, goals).T
+
+    def ours(ops: Any, x: Array, *options: Array) -> Any:
+        keys = jax.random.split(jax.random.key(0), draws)
+        return jax.vmap(lambda key: ops.sample(key, x, **dict(zip(_MIXED, options))))(keys)
+
+    def is_right(results: list[Array]) -> bool:
+        may = _exact_bounds(args)[2]
+        return bool(np.take_along_axis(may, np.asarray(results[0]).T[: len(may)], 1).all())
+
+    return Work(args, ours, _plain_ways(used, by_search), check=is_right, moved_bytes=args[0].nbytes)
+
+
 def filter_logits(rng: Generator, shape: Shape, dtype: str, filters: str, data: str) -> Work:
     args, used, most = _inputs(rng, shape, dtype, filters, data)
 

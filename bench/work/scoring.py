@@ -73,6 +73,22 @@ def score_tokens_grad(rng: Generator, shape: Shape, dtype: str, data: str = "ran
     return work
 
 
+def score_shared_rows(rng: Generator, shape: Shape, dtype: str, tokens: int) -> Work:
+    """vmap scores so many tokens against each row. The peer leaves out the ranks."""
+    x = random(rng, shape, dtype, "random")
+
+    def way(scores: Scores, x: Array, tokens: Array) -> tuple[Array, Array]:
+        return jax.vmap(scores, (None, 0))(x, tokens)
+
+    return Work(
+        (x, below(rng, (tokens, shape[0]), shape[1])),
+        lambda ops, *args: way(lambda x, tokens: ops.score_tokens(x, tokens)[:2], *args),
+        {"sums": functools.partial(way, _by_sums)},
+        moved_bytes=x.nbytes,
+        tolerance=1e-5,
+    )
+
+
 def top_log_probs(rng: Generator, shape: Shape, dtype: str, k: int, data: str = "random") -> Work:
     x = random(rng, shape, dtype, data)
 

@@ -1,10 +1,12 @@
 """sample and filter_logits."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from calls import Call, N, Work, X, floats, ints, logits, some_ids
-from support import same_bits
+from support import one_of_each_rounding, same_bits
 
 SLACK = 1e-5  # by which top_p, min_p and u may be off
 OPTIONS = ("temperature", "top_k", "top_p", "min_p")
@@ -111,20 +113,35 @@ def filter_and_sample(ops, keys, x, options):
 
 
 def check_sample(backend, rows, n, dtype=np.float32, seed=0, top_ks=None):
-    """Against float64, and that every kernel gives the same bits."""
+    """Against float64, and that the kernels for a row length give the same bits."""
     x, options = make_requests(np.random.default_rng([seed, n]), rows, n, dtype)
     if top_ks:
         options["top_k"] = np.resize(np.int32(top_ks), rows)
     keys = jax.random.split(jax.random.key(seed), rows)
-    (first, _), *others = backend.routes(filter_and_sample, keys, x, options)
-    for i, (u, *results) in enumerate(zip(uniform(keys), *jax.device_get(first))):
-        own = {name: values[i] for name, values in options.items()}
-        try:
-            check_row(x[i], own, u, *results)
-        except AssertionError as error:
-            raise AssertionError(f"row {i}, {x[i, :4]}..., with {own}") from error
-    for result, taken in others:
-        same_bits(result, first, f"on {sorted(taken)}")
+    for found, taken in one_of_each_rounding(backend.routes(filter_and_sample, keys, x, options)):
+        for i, (u, *results) in enumerate(zip(uniform(keys), *jax.device_get(found))):
+            own = {name: values[i] for name, values in options.items()}
+            try:
+                check_row(x[i], own, u, *results)
+            except AssertionError as error:
+                raise AssertionError(f"row {i}, {x[i, :4]}..., with {own} on {sorted(taken)}") from error
+
+
+def check_many_draws(backend, rows, n, draws, dtype=np.float32):
+    """Keys draw from a row that vmap shares what they draw from copies of it, wherever their axis is."""
+    x, options = make_requests(np.random.default_rng(n), rows, n, dtype)
+    keys = jax.random.split(jax.random.key(0), (draws, rows))
+
+    def sample(ops, keys, x, options):
+        return ops.sample(keys, x, **options)
+
+    def shared(ops, keys, x, options):
+        from_row = jax.vmap(functools.partial(sample, ops), (0, None, None))
+        return from_row(keys, x, options), jax.vmap(from_row, (1, 0, 0), 1)(keys, x, options)
+
+    want = jax.jit(lambda *a: sample(backend.ops, *a))(keys, np.broadcast_to(x, (draws, rows, n)), options)
+    (got, _), *_ = one_of_each_rounding(backend.routes(shared, keys, x, options))
+    same_bits(got, (want, want))
 
 
 def numpy_filter(x, top_k, **options):
@@ -170,6 +187,10 @@ CALLS = {
 PATHS = [
     (check_sample, 40, 777, np.float16),
     (check_sample, 1000, 130),
+    (check_sample, 150, 7, jnp.bfloat16),
+    (check_sample, 20, 2100),
+    (check_many_draws, 5, 100, 70),
+    (check_many_draws, 20, 4500, 30, jnp.bfloat16),
     (check_sample, 24, 20_001, jnp.bfloat16),
     (check_sample, 8, 160_000),
 ]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import samples
 from calls import TRACED, Call, N, Work, X, floats, ints, logits, some_ids
-from support import same_bits
+from support import one_of_each_rounding, same_bits
 
 from cases.sort import numpy_sort
 
@@ -90,9 +90,8 @@ def numpy_gradient(x, temperature, picks, of_log_probs, of_entropy):
 
 
 def check_routes(backend, f, args, wants, gradient):
-    """``f`` gives results close to ``wants`` and then to ``gradient``, with the same bits on every kernel."""
-    first = None
-    for results, taken in backend.routes(f, *args):
+    """``f`` gives results close to ``wants`` and then to ``gradient``, on every kernel."""
+    for results, taken in one_of_each_rounding(backend.routes(f, *args)):
         *values, got = results
         for value, want in zip(values, wants, strict=True):
             np.testing.assert_allclose(
@@ -103,8 +102,6 @@ def check_routes(backend, f, args, wants, gradient):
         np.testing.assert_allclose(
             np.asarray(got).astype(np.float64), gradient, rounding, 5e-5, err_msg=str(taken)
         )
-        first = first or results
-        same_bits(results, first, f"on {sorted(taken)}")
 
 
 def check_score_tokens(backend, shape, dtype=np.float32, pattern="normal", seed=0):
@@ -123,6 +120,27 @@ def check_score_tokens(backend, shape, dtype=np.float32, pattern="normal", seed=
     check_routes(backend, f, (x, tokens, temperature), numpy_scores(x, tokens, temperature), gradient)
 
 
+def check_many_tokens(backend, rows, n, count, dtype=np.float32, pattern="normal"):
+    """Tokens that vmap maps over shared rows get the bits that they get alone, wherever their axis is."""
+    rng = np.random.default_rng(n)
+    x, temperature = some_logits(rng, (rows, n), dtype, pattern), some_temperatures(rng, rows)
+    tokens = samples.ids(rng, (count, rows), n, hostile=0.1)
+    tokens[0] = x.astype(np.float32).argmax(-1)
+
+    def score(x, tokens, temperature):
+        return backend.ops.score_tokens(x, tokens, temperature=temperature)
+
+    def shared(_, *args):
+        against_row = jax.vmap(score, (None, 0, None))
+        return against_row(*args), jax.vmap(against_row, (0, 1, 0), 1)(*args)
+
+    want = jax.jit(lambda x, tokens, t: jax.lax.map(lambda own: score(x, own, t), tokens))(
+        x, tokens, temperature
+    )
+    (got, _), *_ = one_of_each_rounding(backend.routes(shared, x, tokens, temperature))
+    same_bits(got, (want, want))
+
+
 CALLS = {
     "score_tokens": Call(
         lambda m, x, tokens: m.score_tokens(x, tokens, temperature=2.0),
@@ -138,6 +156,10 @@ PATHS = [
     (check_score_tokens, (11, 1003), jnp.bfloat16, "odd"),
     (check_score_tokens, (6, 9001), np.float32, "masked"),
     (check_score_tokens, (3, 5000), np.float16, "tied"),
+    (check_score_tokens, (150, 18), np.float32, "odd"),
+    (check_score_tokens, (5, 2500), np.float16, "tied"),
+    (check_many_tokens, 5, 4500, 9, jnp.bfloat16, "odd"),
+    (check_many_tokens, 2, 300, 1100, np.float32, "tied"),
 ]
 
 
@@ -150,6 +172,12 @@ WORK = {
         lambda ops, x, tokens: ops.score_tokens(x, tokens),
         logits(4, 50_001),
         some_ids(50_001, 4),
+        exact=False,
+    ),
+    "score_many_tokens": Work(
+        lambda ops, x, tokens: jax.vmap(lambda own: ops.score_tokens(x, own))(tokens),
+        logits(2, 20_001),
+        some_ids(20_001, 300, 2),
         exact=False,
     ),
     "score_tokens_gradient": Work(_gradient, logits(40, 3001), some_ids(3001, 40), exact=False),

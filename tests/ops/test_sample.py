@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases.sample import check_sample, filter_and_sample, make_requests, numpy_kept
+from cases.sample import check_many_draws, check_sample, filter_and_sample, make_requests, numpy_kept
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from support import same_bits
@@ -17,6 +17,47 @@ KEY = jax.random.key(0)
 )
 def test_mixed_requests(backend, rows, n, dtype):
     check_sample(backend, rows, n, dtype)
+
+
+@pytest.mark.parametrize(
+    "n, dtype",
+    [
+        (2, np.float16),
+        (4, np.float32),
+        (13, np.float32),
+        (18, np.float32),
+        (64, np.float16),
+        (65, np.float32),
+    ],
+)
+def test_short_rows(kernels, n, dtype):
+    check_sample(kernels, 141, n, dtype)
+
+
+@pytest.mark.parametrize(
+    "n, dtype",
+    [(32, np.float32), (256, jnp.bfloat16), (1024, np.float32), (1025, np.float16), (4096, np.float32)],
+)
+def test_teams_of_every_size(cuda, n, dtype):
+    check_sample(cuda, 141, n, dtype)
+
+
+@pytest.mark.parametrize("rows, n, draws", [(3, 18, 50_001), (3, 1000, 3001), (40, 20_001, 70)])
+def test_more_keys_for_a_row_than_a_gpu_has_room_for(cuda, rows, n, draws):
+    check_many_draws(cuda, rows, n, draws)
+
+
+@pytest.mark.parametrize(
+    "n, dtype", [(3, np.float32), (18, jnp.bfloat16), (50, np.float32), (1500, np.float32)]
+)
+def test_a_short_row_does_not_depend_on_its_neighbours(kernels, n, dtype):
+    """Rows share vectors and warps, and skip a filter only if none of them needs it."""
+    rng = np.random.default_rng(0)
+    x, options = make_requests(rng, 150, n, dtype)
+    options["temperature"][::20] = 1e-40
+    args = jax.random.split(KEY, len(x)), x, options
+    together = jax.jit(lambda args: filter_and_sample(kernels.ops, *args))
+    same_bits(together(args), jax.lax.map(together, args))
 
 
 @pytest.mark.parametrize(
@@ -81,13 +122,14 @@ def test_draws_follow_the_distribution(kernels, n, options):
     assert ((got - want) ** 2 / want).sum() < 27.9  # the 99.9th percentile with nine degrees of freedom
 
 
-def test_the_extreme_random_numbers_reach_the_far_tail(kernels):
+@pytest.mark.parametrize("n", [20, 1000, 5000])
+def test_the_extreme_random_numbers_reach_the_far_tail(kernels, n):
     """The first and the last token have a probability of 1e-9, which float32 would lose beside the rest."""
-    x = np.full((2, 5000), -np.inf, np.float32)
-    x[:, [3, 2500, 4990]] = np.log([1e-9, 1, 1e-9])
+    x = np.full((2, n), -np.inf, np.float32)
+    x[:, [3, n // 2, n - 4]] = np.log([1e-9, 1, 1e-9])
     options = np.float32([1]), np.int32([0]), np.float32([1]), np.float32([0])
     tokens, log_probs = SAMPLE.bind(*map(jnp.asarray, (x, *options, np.uint32([0, 2**32 - 1]))))
-    assert tokens.tolist() == [3, 4990]
+    assert tokens.tolist() == [3, n - 4]
     np.testing.assert_allclose(log_probs, np.log(1e-9), rtol=1e-6)
 
 

@@ -1,13 +1,23 @@
 """score_tokens and top_log_probs."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import samples
-from cases.score import PATTERNS, check_score_tokens, numpy_scores, some_logits, some_temperatures
+from cases.score import (
+    PATTERNS,
+    check_many_tokens,
+    check_score_tokens,
+    numpy_scores,
+    some_logits,
+    some_temperatures,
+)
 from cases.sort import numpy_sort
 from cases.top_log_probs import check_top_log_probs
+from jax.sharding import AxisType
 from support import same_bits, same_up_to_rounding
 
 import jax_gatherops as go
@@ -36,6 +46,64 @@ def test_data(backend, pattern, dtype):
 def test_lengths(kernels, n):
     check_score_tokens(kernels, (2, 5, n), jnp.bfloat16, "tied")
     check_top_log_probs(kernels, (2, 5, n), min(n, 33))
+
+
+@pytest.mark.parametrize(
+    "n, k, dtype, pattern",
+    [
+        (4, 4, np.float16, "odd"),
+        (16, 16, np.float32, "tied"),
+        (32, 9, jnp.bfloat16, "masked"),
+        (64, 8, np.float32, "odd"),
+    ],
+)
+def test_short_rows(kernels, n, k, dtype, pattern):
+    check_score_tokens(kernels, (141, n), dtype, pattern)
+    check_top_log_probs(kernels, (141, n), k, dtype, pattern)
+
+
+@pytest.mark.parametrize("n, k", [(7, 2), (33, 10), (700, 11), (1025, 3), (2048, 8)])
+def test_teams_of_every_size(cuda, n, k):
+    check_score_tokens(cuda, (141, n), pattern="odd")
+    check_top_log_probs(cuda, (141, n), k, pattern="tied")
+
+
+@pytest.mark.parametrize(
+    "n, count, dtype, pattern", [(128, 128, np.float16, "odd"), (9001, 1025, np.float32, "masked")]
+)
+def test_many_tokens_against_shared_rows(kernels, n, count, dtype, pattern):
+    check_many_tokens(kernels, 5, n, count, dtype, pattern)
+
+
+def test_a_shared_row_is_weighed_once(kernels):
+    """In either mode of differentiation too. One float32 for each pair of token and logit would be 400 MB."""
+    x, tokens = jnp.zeros(20_000), jnp.zeros(5000, np.int32)
+
+    def scores(x, tokens):
+        return jax.vmap(lambda token: go.score_tokens(x, token)[:2])(tokens)
+
+    def derivatives(x, tokens):
+        results, pull = jax.vjp(lambda x: scores(x, tokens), x)
+        return pull(results), jax.jvp(lambda x: scores(x, tokens), (x,), (x,))
+
+    lowered = jax.jit(derivatives).lower(x, tokens)
+    assert "gatherops_rank_tokens" in lowered.as_text() and "5000x20000" not in lowered.as_text()
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < 2e6
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
+@pytest.mark.parametrize("vocabulary", [None, "v"])
+def test_many_tokens_on_a_mesh(axis_type, vocabulary):
+    rng = np.random.default_rng(0)
+    x, tokens = some_logits(rng, (2, 512), jnp.bfloat16, "tied"), samples.ids(rng, (64, 2), 512, hostile=0.1)
+    tokens[0] = np.float32(x).argmax(1)
+    run = jax.jit(jax.vmap(lambda x, own: go.score_tokens(x, own, temperature=[1, 0]), (None, 0)))
+    with jax.default_device(jax.devices("cpu")[0]):
+        want = jax.device_get(run(x, tokens))
+    with jax.set_mesh(jax.make_mesh((2, 2), ("b", "v"), (axis_type,) * 2, devices=jax.devices("cpu"))):
+        args = jax.device_put((x, tokens), (jax.P(None, vocabulary), jax.P("b")))
+        (same_up_to_rounding if vocabulary else same_bits)(run(*args), want)
+        assert not re.search(r"512\]\S* all-gather", run.lower(*args).compile().as_text())
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
@@ -85,10 +153,22 @@ def test_a_row_has_the_same_bits_in_any_batch_and_at_any_address(kernels, dtype,
     same_bits([r[4] for r in mapped], alone[1])
 
 
-def test_both_functions_give_a_token_the_same_bits(kernels):
+@pytest.mark.parametrize("n", [5, 50, 700])
+def test_a_short_row_does_not_depend_on_its_neighbours(kernels, n):
     rng = np.random.default_rng(0)
-    x, temperature = some_logits(rng, (10, 30_001), np.float32, "normal"), some_temperatures(rng, 10)
-    values, indices = go.top_log_probs(x, 4, temperature=temperature)
+    x, temperature = some_logits(rng, (150, n), np.float32, "normal"), some_temperatures(rng, 150)
+    x[::3] *= np.float32(1e-39)
+    temperature[::20] = 1e-40
+    args, run = (x, samples.ids(rng, (150,), n), temperature), jax.jit(lambda args: everything(*args, k=4))
+    together, alone = run(args), jax.lax.map(run, args)
+    same_bits(together[:3] + together[4:], alone[:3] + alone[4:])  # XLA has a part in the gradient
+
+
+@pytest.mark.parametrize("n, k", [(18, 4), (700, 4), (700, 50), (30_001, 4)])
+def test_both_functions_give_a_token_the_same_bits(kernels, n, k):
+    rng = np.random.default_rng(0)
+    x, temperature = some_logits(rng, (10, n), np.float32, "normal"), some_temperatures(rng, 10)
+    values, indices = go.top_log_probs(x, k, temperature=temperature)
     scores = go.score_tokens(x, indices[:, 3], temperature=temperature)
     same_bits((scores.log_probs, scores.ranks), (values[:, 3], np.full(10, 3, np.int32)))
 

@@ -37,9 +37,11 @@ decltype(auto) with_logit_type(FloatType type, F&& f) {
 template <FloatType kType>
 using LogitBits = std::conditional_t<kType == FloatType::kF32, uint32_t, uint16_t>;
 
+GATHEROPS_HD constexpr uint32_t minus_infinity_bits(FloatType type) {
+  return type == FloatType::kF32 ? 0xff800000 : type == FloatType::kBF16 ? 0xff80 : 0xfc00;
+}
+
 template <FloatType kType>
-constexpr LogitBits<kType> kMinusInfinityBits = kType == FloatType::kF32    ? 0xff800000
-                                                : kType == FloatType::kBF16 ? 0xff80
-                                                                            : 0xfc00;
+constexpr LogitBits<kType> kMinusInfinityBits = minus_infinity_bits(kType);
 
 }  // namespace gatherops

@@ -18,10 +18,14 @@ struct WeightSums {
 
 class Softmax {
  public:
-  GATHEROPS_HD Softmax(const WeightSums& row, float temperature)
-      : max_(row.max), temperature_(temperature), is_greedy_(Temperature(temperature).is_zero) {
-    log_sum_ = is_void(max_) ? kNaN : is_greedy_ ? 0 : logf(row.weights);
-    entropy_ = is_void(max_) ? kNaN : is_greedy_ ? 0 : log_sum_ - kLn2 * row.moment / row.weights;
+  // From what has been found before.
+  GATHEROPS_HD Softmax(float max, float log_sum, float temperature, float entropy = kNaN)
+      : max_(max), temperature_(temperature), log_sum_(log_sum), entropy_(entropy) {}
+
+  GATHEROPS_HD Softmax(const WeightSums& row, float temperature) : max_(row.max), temperature_(temperature) {
+    const float log_sum = log_of_sum(row.weights);
+    log_sum_ = pick(is_void(max_), kNaN, pick(is_greedy(), 0, log_sum));
+    entropy_ = pick(is_void(max_), kNaN, pick(is_greedy(), 0, log_sum - kLn2 * row.moment / row.weights));
   }
 
   GATHEROPS_HD float max() const { return max_; }
@@ -30,17 +34,18 @@ class Softmax {
 
   GATHEROPS_HD float log_prob(float logit, int64_t rank) const {
     if (is_void(max_)) return kNaN;
-    if (is_greedy_) return rank == 0 ? 0 : -kInfinity;
+    if (is_greedy()) return rank == 0 ? 0 : -kInfinity;
+    if (logit - max_ > -kInfinity) return (logit - max_ + 0.0f) / temperature_ - log_sum_;
     if (logit == max_) return 0 - log_sum_;
     if (logit == -kInfinity || max_ == kInfinity) return -kInfinity;
     // The difference of two finite logits may overflow, but half of it cannot.
-    if (logit - max_ == -kInfinity) return (logit / 2 - max_ / 2) / temperature_ * 2 - log_sum_;
-    return (logit - max_) / temperature_ - log_sum_;
+    return (logit / 2 - max_ / 2) / temperature_ * 2 - log_sum_;
   }
 
  private:
+  GATHEROPS_HD bool is_greedy() const { return !(temperature_ > 0); }
+
   float max_, temperature_, log_sum_, entropy_;
-  bool is_greedy_;
 };
 
 // What the problems that find a softmax share.

@@ -51,6 +51,21 @@ GATHEROPS_HD float exp2_weight(float exponent) {
 #endif
 }
 
+// The logarithm of a sum of weights, which is at least 1. It is exactly 0 there.
+GATHEROPS_HD float log_of_sum(float sum) {
+#ifdef __CUDA_ARCH__
+  return logf(sum);
+#else
+  // The sum is 2^e (1 + f) with 1 + f within a factor of sqrt(2) of 1. log(1 + f) is 2 atanh(f / (2 + f)).
+  const uint32_t bits = std::bit_cast<uint32_t>(sum);
+  const int32_t e = int32_t(bits - std::bit_cast<uint32_t>(0.707106781f)) >> 23;
+  const float f = std::bit_cast<float>(bits - (uint32_t(e) << 23)) - 1, s = f / (2 + f), z = s * s;
+  const float rest = z * (2.0f / 3 + z * (2.0f / 5 + z * (2.0f / 7 + z * (2.0f / 9))));
+  constexpr float kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
+  return e * kLn2High + (f - (s * (f - rest) - e * kLn2Low));
+#endif
+}
+
 // Beyond 2^64 or below 2^-64, a temperature has no reciprocal that float32 can work with, or it gives weight
 // to logits whose difference overflows. So both it and the logits are first multiplied by a power of two.
 struct Temperature {
@@ -63,10 +78,8 @@ struct Temperature {
 
   GATHEROPS_HD explicit Temperature(float value)
       : is_zero(!(value > 0)),
-        factor(value > kRange                   ? 1 / kRange
-               : !is_zero && value < 1 / kRange ? kRange
-                                                : 1),
-        divisor(is_zero ? 0x1p-100f : std::min(value * factor, 0x1p100f)),
+        factor(pick(value > kRange, 1 / kRange, pick(!is_zero & (value < 1 / kRange), kRange, 1))),
+        divisor(pick(is_zero, 0x1p-100f, pick(value * factor > 0x1p100f, 0x1p100f, value * factor))),
         scale(kLog2E / divisor) {}
 };
 
@@ -78,7 +91,7 @@ struct Weights {
 
   // If the factor would overflow the maximum, all other logits are so far away that they weigh 0 without it.
   GATHEROPS_HD Weights(const Temperature& temperature, float max)
-      : factor(fabsf(max * temperature.factor) < kInfinity ? temperature.factor : 1),
+      : factor(pick(fabsf(max * temperature.factor) < kInfinity, temperature.factor, 1)),
         scaled_max(max * factor),
         scale(temperature.scale) {}
 

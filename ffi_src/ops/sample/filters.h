@@ -5,20 +5,10 @@
 #include <algorithm>
 #include <cfloat>
 
+#include "engines/logits/order.h"
 #include "engines/logits/weights.h"
 
 namespace gatherops::sampling {
-
-// A logit's depth is the number of floats above it, so +inf has depth 0. The zeros count as one float.
-GATHEROPS_HD uint32_t depth_of(float logit) {
-  const uint32_t bits = __builtin_bit_cast(uint32_t, logit);
-  return int32_t(bits) < 0 ? bits - 0x800000 : 0x7f800000 - bits;
-}
-
-// The inverse. Depth -1 gives a NaN, so that a test for logits above +inf finds none.
-GATHEROPS_HD float logit_at(uint32_t depth) {
-  return __builtin_bit_cast(float, depth + 1 > 0x7f800001 ? depth + 0x800000 : 0x7f800000 - depth);
-}
 
 // A token's rank is its depth and then its position, so a better token has a lower rank.
 using Rank = uint64_t;

@@ -26,6 +26,8 @@ void sample(Call& call) {
   p.random_bits = per_row<uint32_t>(call.operands[5], rows);
   p.tokens = call.results[0].expect_int32(rows);
   p.log_probs = expect_float32(call.results[1], rows);
+  const std::vector<Buffer>& in = call.operands;
+  p.sharing = Sharing(rows, {in[0].shape, in[1].shape, in[2].shape, in[3].shape, in[4].shape});
   run(p, call.backend);
 }
 

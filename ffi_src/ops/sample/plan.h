@@ -4,9 +4,36 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/portable.h"
+#include "engines/logits/plan.h"
 
 namespace gatherops::sampling {
+
+// Up to this length, a team of threads holds a row in registers.
+constexpr int64_t kMaxShortRow = kMaxTeamRow;
+
+// On the CPU, rows side by side take a time for top_p that grows with the square of their length.
+constexpr int kMaxCpuShortRow = 64;
+
+// Whether the CPU finds a row's cut by bisection. With a small top_k, most chunks need not be read at all.
+constexpr int kMaxBisectedRow = 4096;
+constexpr bool suits_bisection(int64_t n, int64_t top_k) {
+  constexpr int64_t kAlwaysBisected = 512, kLogitsPerToken = 128;
+  return n <= kMaxBisectedRow && (top_k == 0 || n <= kAlwaysBisected || n < top_k * kLogitsPerToken);
+}
+
+// Where copies of a row differ only in their random numbers, this many teams of `threads` each find its cut
+// and divide the draws. A thread draws more than once only if the GPU is full without that.
+inline int64_t teams_for_copies(int64_t rows, int64_t copies, int64_t threads, int64_t processors) {
+  constexpr int64_t kProcessorThreads = 512, kMostDraws = 64;
+  return ceil_div(copies, threads * clamp(rows / (processors * kProcessorThreads), 1, kMostDraws));
+}
+
+// The same for long rows, where a block draws once at a time. Many draws hide each other's barriers.
+inline int64_t blocks_for_copies(int64_t rows, int64_t copies, int64_t processors) {
+  constexpr int64_t kDrawsPerResident = 32, kMostResidents = 4;
+  const int64_t residents = clamp(rows / (processors * kDrawsPerResident), 1, kMostResidents);
+  return clamp(residents * processors / (rows / copies), 1, copies);
+}
 
 constexpr int kChunkBytes = 64;  // of logits, which are summarised by their best
 constexpr int kTileChunks = 32;  // a warp takes a tile at a time, which is summarised by its weight

@@ -3,6 +3,7 @@
 
 #include "base/workspace.h"
 #include "engines/logits/logits.h"
+#include "engines/logits/sharing.h"
 
 namespace gatherops {
 
@@ -18,6 +19,7 @@ struct Sample {
   PerRow<uint32_t> random_bits{};
   int32_t* tokens = nullptr;   // [rows]
   float* log_probs = nullptr;  // [rows]
+  Sharing sharing{};  // of the logits and all filters, so that copies differ only in their random bits
 
   // Instead of a draw.
   std::byte* filtered = nullptr;  // [rows, n], of the logits' type

@@ -7,17 +7,33 @@ namespace gatherops {
 namespace {
 
 // logits [*batch, n], temperature and tokens [*batch], and perhaps chosen [*batch, 1], give max, log_sum,
-// log_probs, entropy and ranks [*batch].
+// log_probs, entropy and ranks [*batch]. With the attribute `token_logits`, those follow as float32.
 void score_tokens(Call& call) {
   const auto [chosen] = call.take_optional("chosen");
-  call.expect_counts(3, 5, 1);
+  const bool gives_logits = call.attribute("token_logits", 0);
+  call.expect_counts(3, 5 + gives_logits, 1);
   const Dims& batch = call.results[0].shape;
   const Buffer& tokens = call.operands[2];
   if (chosen) chosen->expect(call.operands[0].type, join({chosen->dims(0, batch.size()), {1}}));
   run(ScoreTokens{softmax_rows(call), tokens.ints(), tokens.map(batch, {}),
                   chosen ? logits_of(*chosen, batch) : Logits{}, expect_float32(call.results[2], batch),
                   expect_float32(call.results[3], batch), call.results[4].expect_int32(batch),
-                  call.scratch(5)},
+                  gives_logits ? expect_float32(call.results[5], batch) : nullptr,
+                  call.scratch(5 + gives_logits)},
+      call.backend);
+}
+
+// logits [*batch, n]; temperature, max and log_sum [*batch]; chosen [*batch, 1] and positions [*batch] give
+// log_probs and ranks [*batch].
+void rank_tokens(Call& call) {
+  call.expect_counts(6, 2);
+  const Dims& batch = call.results[0].shape;
+  const std::vector<Buffer>& in = call.operands;
+  const auto option = [&](int i) { return per_row<float>(in[i], batch); };
+  in[4].expect(in[0].type, join({in[4].dims(0, batch.size()), {1}}));
+  run(RankTokens{product(batch), logits_of(in[0], batch), Sharing(batch, {in[0].shape}), option(1), option(2),
+                 option(3), logits_of(in[4], batch), per_row<int32_t>(in[5], batch),
+                 expect_float32(call.results[0], batch), call.results[1].expect_int32(batch)},
       call.backend);
 }
 
@@ -41,6 +57,7 @@ void softmax_gradient(Call& call) {
 }
 
 const Handler kScoreTokens("gatherops_score_tokens_v1", score_tokens);
+const Handler kRankTokens("gatherops_rank_tokens_v1", rank_tokens);
 const Handler kSoftmaxGradient("gatherops_softmax_gradient_v1", softmax_gradient);
 const ScratchFormula kScoreTokensScratch(
     "score_tokens", +[](int64_t length, int64_t parts, int logit_bytes) {

@@ -3,6 +3,8 @@
 
 #include "base/int_array.h"
 #include "base/workspace.h"
+#include "engines/logits/order.h"
+#include "engines/logits/sharing.h"
 #include "engines/logits/softmax.h"
 
 namespace gatherops {
@@ -16,14 +18,16 @@ struct ScoreTokens : SoftmaxRows {
   float* log_probs;
   float* entropy;
   int32_t* ranks;
-  Workspace scratch;  // rows * scratch_size(...)
+  float* token_logits;  // or null. They mean nothing for a token out of range, or for parts of rows.
+  Workspace scratch;    // rows * scratch_size(...)
 
   struct alignas(16) ChunkScore : WeightSums {
     int32_t ahead;  // logits that rank before the token
   };
 
   static ScratchSize scratch_size(int64_t n, int logit_bytes) {
-    return ScratchSize::exactly(softmax_chunks(n, logit_bytes) * sizeof(ChunkScore));
+    const int64_t chunks = softmax_chunks(n, logit_bytes);
+    return ScratchSize::exactly(chunks > 1 ? chunks * sizeof(ChunkScore) : 0);
   }
 
   GATHEROPS_HD bool has(int64_t token) const { return token >= 0 && token < logits.n; }
@@ -34,6 +38,24 @@ struct ScoreTokens : SoftmaxRows {
     log_probs[at] = part == 0 && has(token) ? softmax.log_prob(logit, ahead) : chosen.data ? -kInfinity : 0;
     entropy[at] = part == 0 ? softmax.entropy() : kNaN;
     ranks[at] = part != 0 ? 0 : has(token) || chosen.data ? ahead : -1;
+    if (token_logits) token_logits[at] = logit;
+  }
+};
+
+// Many tokens against each row, whose softmax is known. A token is its logit and its position, which may lie
+// outside the row if that is a part of a longer one.
+struct RankTokens {
+  int64_t rows;  // one for each token
+  Logits logits;
+  Sharing sharing;  // of the logits
+  PerRow<float> temperature, max, log_sum;
+  Logits chosen;  // rows of one
+  PerRow<int32_t> positions;
+  float* log_probs;
+  int32_t* ranks;  // how many of the row's logits come before the token
+
+  GATHEROPS_HD static uint64_t order_of_token(float logit, int32_t position) {
+    return order_of(logit, position < 0 ? 0 : position);
   }
 };
 
@@ -86,6 +108,8 @@ struct SoftmaxGradient {
 
 void run(const ScoreTokens&, const ThreadPool&);
 void run(const ScoreTokens&, Stream);
+void run(const RankTokens&, const ThreadPool&);
+void run(const RankTokens&, Stream);
 void run(const SoftmaxGradient&, const ThreadPool&);
 void run(const SoftmaxGradient&, Stream);
 

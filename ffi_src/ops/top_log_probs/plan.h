@@ -1,10 +1,24 @@
-// When the CUDA kernels select the best k in the same pass as they sum, and the memory that either way needs.
+// When the kernels select the best k in the same pass as they sum, and the memory that either way needs.
 #pragma once
 
+#include "engines/logits/plan.h"
 #include "engines/logits/softmax.h"
 #include "ops/top_k/problem.h"
 
 namespace gatherops::top_logits {
+
+// A team of threads that holds a row looks at all its items for each of the k results, up to this many times.
+constexpr int kMaxTeamSteps = 256;
+
+inline bool team_selects(int64_t n, int64_t k) {
+  return n <= kMaxTeamSoftmax && k * TeamShape(n).items <= kMaxTeamSteps;
+}
+
+// The CPU's rows side by side are read once for each of the k results.
+inline bool suits_groups(int64_t n, int64_t k) {
+  constexpr int64_t kMaxSteps = 4096;
+  return n <= kMaxGroupedRow && k * n <= kMaxSteps;
+}
 
 // The fused kernels keep one maximum for each line, which is a run of this many bytes. One block then selects
 // from all the maxima of a row, and from the logits of k lines.
@@ -32,6 +46,7 @@ struct Arrays {
 };
 
 inline ScratchSize scratch_size(int64_t n, int64_t k, int logit_bytes) {
+  if (team_selects(n, k)) return ScratchSize::exactly(0);
   const auto own = [&](bool is_fused) {
     return Workspace::measure([&](Workspace& w) { Arrays(is_fused, 1, n, k, logit_bytes, w); });
   };

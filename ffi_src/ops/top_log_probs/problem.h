@@ -21,14 +21,18 @@ struct TopLogProbs : SoftmaxRows {
     return {distinct_rows(), logits.n, k, key_type, true, logits.data, values, positions, rest};
   }
 
-  template <FloatType kType>
   GATHEROPS_HD void write_place(int64_t row, int64_t place, float log_prob, int32_t index,
-                                LogitBits<kType> bits) const {
+                                uint32_t bits) const {
     for (int32_t part = 0; part < parts; ++part) {
       const int64_t at = (entry(row) + part) * k + place;
       log_probs[at] = part == 0 ? log_prob : kNaN;
       indices[at] = index;
-      static_cast<LogitBits<kType>*>(best)[at] = part == 0 ? bits : kMinusInfinityBits<kType>;
+      if (part > 0) bits = minus_infinity_bits(logits.type);
+      if (logits.type == FloatType::kF32) {
+        static_cast<uint32_t*>(best)[at] = bits;
+      } else {
+        static_cast<uint16_t*>(best)[at] = bits;
+      }
     }
   }
 };

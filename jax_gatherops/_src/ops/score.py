@@ -1,6 +1,7 @@
 """score_tokens."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,13 +14,20 @@ from jax.interpreters import ad
 from jax_gatherops._src.core.arguments import Data
 from jax_gatherops._src.core.derivatives import is_zero, no_tangents
 from jax_gatherops._src.core.integers import clamp, in_range
-from jax_gatherops._src.core.primitive import Composite, Op
+from jax_gatherops._src.core.primitive import Op, lower_fun
 from jax_gatherops._src.core.public import Run, exportable, public
+from jax_gatherops._src.core.sharding import with_result_shardings
 from jax_gatherops._src.core.signature import Labels, Scratch, Signature, Split
 from jax_gatherops._src.shared import vocabulary
 from jax_gatherops._src.shared.logits import LogitChecks, option_labels, rounded
-from jax_gatherops._src.shared.order import sort_keys
-from jax_gatherops._src.shared.softmax import VOCABULARY, plain_softmax, softmax_tangents, take_plainly
+from jax_gatherops._src.shared.ranks import RANK, plain_ranks, repays_sharing, token_logits
+from jax_gatherops._src.shared.softmax import (
+    VOCABULARY,
+    plain_softmax,
+    shared_axes,
+    softmax_tangents,
+    take_plainly,
+)
 
 
 @exportable
@@ -32,13 +40,13 @@ class Scores(NamedTuple):
 def _score(
     logits: Array, temperature: Array, tokens: Array, *, parts: int, chosen: Array | None
 ) -> Signature:
-    """Gives max, log_sum and the ``Scores``. Parts of rows come with ``chosen``, the logits of the tokens."""
+    """Gives max, log_sum, the ``Scores`` and the tokens' logits. Parts of rows get those as ``chosen``."""
     rows = tuple(range(logits.ndim - 1))
     operands: list[Labels] = [(*rows, VOCABULARY), option_labels(temperature, logits), rows]
     return Signature(
         operands if chosen is None else [*operands, (*rows, "one")],
-        [(rows, np.float32)] * 4 + [(rows, np.int32)],
-        {"parts": parts},
+        [(rows, np.float32)] * 4 + [(rows, np.int32), (rows, np.float32)],
+        {"parts": parts, "token_logits": True},
         scratch=[Scratch("score_tokens", (logits.shape[-1], parts, logits.dtype.itemsize))],
         split=Split(VOCABULARY, _score_in_parts),
     )
@@ -50,22 +58,24 @@ def _positions(tokens: Array, logits: Array) -> Array:
     return jnp.where(in_range(tokens, size), clamp(tokens, size - 1), -1)[..., None]
 
 
+def _as_float32(chosen: Array) -> Array:
+    return chosen[..., 0].astype(np.float32)
+
+
 def _plain_score(
-    logits: Array, temperature: Array, tokens: Array, *, parts: int, chosen: None
+    logits: Array, temperature: Array, tokens: Array, *, parts: int, chosen: Array | None
 ) -> list[Array]:
     row_max, log_sum, log_probs, entropy = plain_softmax(logits, temperature)
-    positions, keys = _positions(tokens, logits), sort_keys(logits, descending=False)
-    key, is_earlier = (
-        take_plainly(keys, positions),
-        lax.broadcasted_iota(np.int32, keys.shape, keys.ndim - 1) < positions,
-    )
-    ranks = jnp.where(is_earlier, keys >= key, keys > key).sum(-1, dtype=np.int32)
+    positions = _positions(tokens, logits)
+    chosen = take_plainly(logits, positions)
+    ranks = plain_ranks(logits, chosen, positions)
     return [
         row_max,
         log_sum,
         take_plainly(log_probs, positions)[..., 0],
         entropy,
         jnp.where(positions[..., 0] < 0, -1, ranks),
+        _as_float32(chosen),
     ]
 
 
@@ -75,13 +85,9 @@ def _score_in_parts(count: int, logits: Array, temperature: Array, tokens: Array
     # One part holds the token and the others give zero. Adding them as integers keeps every bit.
     word = np.dtype(f"uint{8 * logits.dtype.itemsize}")
     bits = lax.bitcast_convert_type(vocabulary.take(parts, local), word).sum(-2, dtype=word, keepdims=True)
-    maxima, log_sums, log_probs, entropies, ahead = _WHOLE_SCORE.bind(
-        parts,
-        temperature[..., None],
-        local[..., 0],
-        parts=count,
-        chosen=lax.bitcast_convert_type(bits, logits.dtype),
-        vmap_rank=logits.ndim,
+    chosen = lax.bitcast_convert_type(bits, logits.dtype)
+    maxima, log_sums, log_probs, entropies, ahead, _ = _WHOLE_SCORE.bind(
+        parts, temperature[..., None], local[..., 0], parts=count, chosen=chosen, vmap_rank=logits.ndim
     )
     softmax = vocabulary.MergedSoftmax.of(maxima, log_sums, temperature)
     is_valid = positions[..., 0] >= 0
@@ -92,31 +98,47 @@ def _score_in_parts(count: int, logits: Array, temperature: Array, tokens: Array
         jnp.where(is_valid, log_probs, 0),
         softmax.entropy(entropies),
         jnp.where(is_valid, ahead.sum(-1, dtype=np.int32), -1),
+        jnp.broadcast_to(_as_float32(chosen[..., 0, :]), log_probs.shape),
     ]
 
 
-def _picked(logits: Array, picks: Array) -> Signature:
-    rows = tuple(range(logits.ndim - 1))
-    return Signature(
-        [(*rows, VOCABULARY), (*rows, "k")], [((*rows, "k"), logits.dtype)], split=Split(VOCABULARY, None)
+def _score_shared_rows(logits: Array, temperature: Array, tokens: Array, *, vmap_rank: int) -> list[Array]:
+    """Finds each softmax once, however many tokens vmap scores against it."""
+    any_tokens = jnp.zeros(jnp.broadcast_shapes(logits.shape[:-1], temperature.shape), np.int32)
+    row_max, log_sum, _, entropy, _, _ = SCORE.bind(
+        logits, temperature, any_tokens, parts=0, chosen=None, vmap_rank=vmap_rank
     )
+    positions = _positions(tokens, logits)
+    chosen, is_valid = token_logits(logits, positions), positions[..., 0] >= 0
+    log_probs, ranks = RANK.bind(
+        logits, temperature, row_max, log_sum, chosen, positions[..., 0], vmap_rank=logits.ndim - 1
+    )
+    log_probs, ranks = jnp.where(is_valid, log_probs, 0), jnp.where(is_valid, ranks, -1)
+    return list(jnp.broadcast_arrays(row_max, log_sum, log_probs, entropy, ranks, _as_float32(chosen)))
 
 
-# XLA partitions its own gather from a sharded vocabulary, and fuses it with the steps that follow.
-_PICKED = Composite("gatherops_picked_logits_v1", "score_tokens", _picked, lambda *a: [take_plainly(*a)])
-SCORE = Op("gatherops_score_tokens_v1", "score_tokens", _score, _plain_score, optional=["chosen"])
+class _Score(Op):
+    def _lower(self, platform: str, ctx: Any, *values: Any, vmap_rank: int, **params: Any) -> Any:
+        logits, temperature, _ = ctx.avals_in
+        copies = math.prod(ctx.avals_out[0].shape[d] for d in shared_axes(logits, temperature))
+        if not repays_sharing(copies, logits.shape[-1]):
+            return super()._lower(platform, ctx, *values, vmap_rank=vmap_rank, **params)
+        shared = functools.partial(_score_shared_rows, vmap_rank=vmap_rank)
+        return lower_fun(with_result_shardings(shared, ctx.avals_out))(ctx, *values)
+
+
+SCORE = _Score("gatherops_score_tokens_v1", "score_tokens", _score, _plain_score, optional=["chosen"])
 _WHOLE_SCORE = SCORE.unsplit()
 
 
 def _score_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     logits, temperature, tokens = primals
-    row_max, log_sum, _, entropy, _ = results = SCORE.bind(*primals, **params)
+    row_max, log_sum, _, entropy, _, picked = results = SCORE.bind(*primals, **params)
     changes = no_tangents(results)
     if not is_zero(tangents[0]):
         picks, vmap_rank = _positions(tokens, logits), params["vmap_rank"]
-        (picked,) = _PICKED.bind(lax.stop_gradient(logits), picks, vmap_rank=vmap_rank)
         of = softmax_tangents(
-            tangents[0], logits, temperature, row_max, log_sum, picks, picked, entropy, vmap_rank
+            tangents[0], logits, temperature, row_max, log_sum, picks, picked[..., None], entropy, vmap_rank
         )
         changes[1:4] = of.log_sum, of.log_probs[..., 0], of.entropy
     return results, changes
@@ -127,7 +149,7 @@ ad.primitive_jvps[SCORE.primitive] = _score_jvp
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
 def _compute(run: Run, logits: Array, temperature: Array, tokens: Array) -> Scores:
-    return Scores(*run(SCORE, rounded(logits), temperature, tokens, parts=0, chosen=None)[2:])
+    return Scores(*run(SCORE, rounded(logits), temperature, tokens, parts=0, chosen=None)[2:5])
 
 
 @public

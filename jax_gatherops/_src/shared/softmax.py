@@ -20,7 +20,8 @@ from jax.interpreters import ad
 
 from jax_gatherops._src.core import moves
 from jax_gatherops._src.core.derivatives import fold_shared, is_zero, sum_shared
-from jax_gatherops._src.core.primitive import Composite, Op
+from jax_gatherops._src.core.primitive import Composite, Op, lower_fun
+from jax_gatherops._src.core.sharding import with_result_shardings
 from jax_gatherops._src.core.signature import Signature, Split
 from jax_gatherops._src.shared import vocabulary
 from jax_gatherops._src.shared.gather import scatter_add
@@ -74,6 +75,11 @@ def _plain_softmax_jvp(primals: Any, tangents: Any) -> tuple[Softmax, Softmax]:
 def take_plainly(x: Array, picks: Array) -> Array:
     positions, valid = moves.picks(picks, x.shape[-1], clip=False)
     return moves.take(x, positions, x.ndim - 1, valid)
+
+
+def shared_axes(logits: Any, temperature: Any) -> list[int]:
+    """The axes of the batch along which all examples have one softmax."""
+    return [d for d, size in enumerate(temperature.shape) if size == 1 == logits.shape[d]]
 
 
 def _moments(tangent: Array, logits: Array, temperature: Array, row_max: Array, picks: Array) -> Signature:
@@ -142,7 +148,19 @@ def _gradient_in_parts(count: int, logits: Array, *operands: Array) -> list[Arra
     return [vocabulary.rejoin(gradient)]
 
 
-MOMENTS = Composite("gatherops_softmax_moments_v1", "softmax", _moments, _plain_moments)
+class _Moments(Composite):
+    def _lower(self, platform: str, ctx: Any, *values: Any, **params: Any) -> Any:
+        """Examples with one softmax each have a copy of its maximum. With one copy, they share the sums."""
+
+        def moments(tangent: Array, logits: Array, temperature: Array, row_max: Array, picks: Array) -> Any:
+            for d in shared_axes(logits, temperature):
+                row_max = lax.slice_in_dim(row_max, 0, 1, axis=d) if row_max.shape[d] != 0 else row_max
+            return self._vmapped_oracle(tangent, logits, temperature, row_max, picks, **params)
+
+        return lower_fun(with_result_shardings(moments, ctx.avals_out))(ctx, *values)
+
+
+MOMENTS = _Moments("gatherops_softmax_moments_v1", "softmax", _moments, _plain_moments)
 GRADIENT = Op("gatherops_softmax_gradient_v1", "softmax", _gradient, _plain_gradient)
 _WHOLE_GRADIENT = GRADIENT.unsplit()
 

@@ -13,8 +13,12 @@ namespace gatherops {
 // and an option may be one itself. So for such an option, this turns them on while it lives.
 class KeepSubnormals {
  public:
-  explicit KeepSubnormals(float option)
-      : is_needed_(std::bit_cast<uint32_t>(option) - 1 < std::bit_cast<uint32_t>(1 / Temperature::kRange)) {
+  static bool is_needed_for(float option) {
+    return std::bit_cast<uint32_t>(option) - 1 < std::bit_cast<uint32_t>(1 / Temperature::kRange);
+  }
+
+  explicit KeepSubnormals(float option) : KeepSubnormals(is_needed_for(option)) {}
+  explicit KeepSubnormals(bool is_needed) : is_needed_(is_needed) {
     if (is_needed_) std::fegetenv(&saved_), std::fesetenv(FE_DFL_ENV);
   }
   ~KeepSubnormals() {

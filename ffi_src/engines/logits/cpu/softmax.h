@@ -13,14 +13,16 @@ namespace gatherops {
 // Working out a weight takes about as long as copying this many bytes.
 constexpr int64_t kWeightCost = 12;
 
+// Lane i adds every kSoftmaxLanes-th weight, whatever the width of the processor's vectors.
+constexpr int kSoftmaxLanes = 16;
+
 namespace detail {
 
 constexpr int64_t kCpuChunk = 2048;
 
-// Lane i adds every kLanes-th weight, whatever the width of the processor's vectors.
 template <FloatType kType>
 WeightSums sum_chunk(LogitRow<kType> row, int64_t begin, int64_t end, Temperature temperature) {
-  constexpr int kLanes = 16;
+  constexpr int kLanes = kSoftmaxLanes;
   const float max = row.max(begin, end);
   const int64_t length = end - begin, padded = round_up(length, kLanes);
   float exponents[kCpuChunk], weights[kLanes] = {}, moments[kLanes] = {};
@@ -82,8 +84,12 @@ class SoftmaxFinder {
         visit(begin, end);
       }
     };
-    pool_.for_ranges(chunks_.size(), detail::kCpuChunk * kWeightCost, std::ref(sum_range));
-    const Softmax softmax(detail::sum_chunks(chunks_, Temperature(temperature)), temperature);
+    const auto sum_row = [&] {
+      if (chunks_.size() == 1) return sum_range(0, 1), chunks_[0];
+      pool_.for_ranges(chunks_.size(), detail::kCpuChunk * kWeightCost, std::ref(sum_range));
+      return detail::sum_chunks(chunks_, Temperature(temperature));
+    };
+    const Softmax softmax(sum_row(), temperature);
     for (int32_t part = 0; part < p_.parts; ++part) p_.write(row_index, part, softmax);
     return softmax;
   }

@@ -34,6 +34,24 @@ __device__ __forceinline__ float widen_logit(LogitBits<kType> bits) {
   return __uint_as_float(kType == FloatType::kBF16 ? uint32_t{bits} << 16 : bits);
 }
 
+// For kernels that are not compiled for each type.
+__device__ __forceinline__ float widen_logit(FloatType type, uint32_t bits) {
+  if (type == FloatType::kF16) return widen_logit<FloatType::kF16>(bits);
+  return __uint_as_float(type == FloatType::kBF16 ? bits << 16 : bits);
+}
+
+__device__ __forceinline__ uint32_t narrow_logit(FloatType type, float value) {
+  if (type == FloatType::kF16) return __half_as_ushort(__float2half_rn(value));
+  if (type == FloatType::kBF16) return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+  return __float_as_uint(value);
+}
+
+// `index` counts from the first logit of the first entry.
+__device__ __forceinline__ float load_logit(const Logits& logits, int64_t index) {
+  if (logits.type == FloatType::kF32) return __ldg(reinterpret_cast<const float*>(logits.data) + index);
+  return widen_logit(logits.type, __ldg(reinterpret_cast<const uint16_t*>(logits.data) + index));
+}
+
 // The bits of as many adjacent logits as a vector holds.
 template <FloatType kType>
 struct alignas(16) LogitVector {

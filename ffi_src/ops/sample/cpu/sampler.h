@@ -12,6 +12,7 @@
 
 #include "base/cpu/vectors.h"
 #include "engines/logits/cpu/row.h"
+#include "ops/sample/cpu/bisection.h"
 #include "ops/sample/filters.h"
 
 namespace gatherops::sampling {
@@ -148,6 +149,8 @@ class Sampler {
   Rank find_cut(const Row& x) {
     const Filters& f = x.filters;
     const Rank min_p_cut = f.min_p_cut(x.max);
+    if (take_path("cpu.sample.bisection", (f.top_k || f.has_top_p()) && suits_bisection(n_, f.top_k)))
+      return std::min(bisection_(x.logits, f, x.max), min_p_cut);
     Rank cut = f.has_top_p() ? kNoCut : min_p_cut;  // top_p is a share of what top_k alone keeps
     if (f.top_k) cut = cut_at(x, f.top_k, cut, [](float) { return 1.0; });
     if (!f.has_top_p()) return cut;
@@ -229,8 +232,9 @@ class Sampler {
         ranks[count] = rank_of(x.logits[i], i);
         count += ranks[count] < limit;
       }
-      for (int i = 0; i < count; ++i)
-        candidates_.push_back({ranks[i], measure(logit_at(depth_in(ranks[i])))});
+      candidates_.resize(candidates_.size() + count);
+      Candidate* added = candidates_.data() + candidates_.size() - count;
+      for (int i = 0; i < count; ++i) added[i] = {ranks[i], measure(logit_at(depth_in(ranks[i])))};
     }
     return select(candidates_, goal);
   }
@@ -239,6 +243,7 @@ class Sampler {
   std::vector<float> bests_;
   std::vector<double> sums_;
   Candidates candidates_;
+  Bisection bisection_;
 };
 
 }  // namespace gatherops::sampling

@@ -39,15 +39,15 @@ class Kept {
   __device__ float total() const { return is_split_ ? split_.total_before(cut_) : row_.total_of_tiles(); }
 
   // Scans the kept weights in order of position, up to `u / 2^64` of their total. The first thread gets the
-  // result. It needs no pass, so the team may have been dismissed.
-  __device__ Draw draw(uint64_t u) const {
+  // result. It needs no pass, so the team may have been dismissed. A row's later draws must say so.
+  __device__ Draw draw(uint64_t u, bool is_first = true) const {
     if (is_sorted_) {
       if (warp_index() > 0) return {};
       const Reach reach = reach_in<kType>(by_position(), split_.tally.inside, row_.key_of(cut_), 0, u);
       const Key key = by_position()[reach.index];
       return {row_.position_of(key), log_prob(row_.logit_of(key), reach.total)};
     }
-    if (is_split_) {
+    if (is_split_ && is_first) {
       __syncthreads();
       split_.weigh_candidates(
           cut_, [&](uint32_t tile, uint64_t weight) { atomic_add_wide(row_.sums() + tile, weight); });

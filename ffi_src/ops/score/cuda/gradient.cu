@@ -3,7 +3,8 @@
 // a second kernel.
 #include "base/paths.h"
 #include "engines/logits/cuda/softmax.cuh"
-#include "ops/score/problem.h"
+#include "ops/score/cuda/short_rows.h"
+#include "ops/score/plan.h"
 
 namespace gatherops {
 namespace {
@@ -111,6 +112,8 @@ __global__ void __launch_bounds__(kSoftmaxThreads)
 }  // namespace
 
 void run(const SoftmaxGradient& p, Stream stream) {
+  if (take_path("softmax_gradient.short_rows", scoring::suits_team_gradient(p.logits.n, p.k)))
+    return scoring::run_short_rows(p, stream);
   with_logit_type(p.logits.type, [&]<FloatType kType>(FloatTypeConstant<kType>) {
     const bool is_aligned =
         (reinterpret_cast<uintptr_t>(p.gradient) | p.logits.n * bytes_of(kType)) % 16 == 0;

@@ -1,11 +1,11 @@
 // Scoring by the online softmax, which reads each logit once and counts on its way those that rank before
-// the token. Where rows are short or many, a warp takes a whole row. Otherwise a warp takes a chunk and
+// the token. Where rows are many, a warp takes a whole row. Otherwise a warp takes a chunk and
 // leaves 16 bytes in scratch, and a second kernel adds those up. Both ways give the same bits.
 #include "base/cuda/prefetch.cuh"
 #include "base/paths.h"
 #include "engines/logits/cuda/softmax.cuh"
+#include "ops/score/cuda/short_rows.h"
 #include "ops/score/plan.h"
-#include "ops/score/problem.h"
 
 namespace gatherops {
 namespace {
@@ -149,9 +149,11 @@ __global__ void __launch_bounds__(kSoftmaxThreads)
 }  // namespace
 
 void run(const ScoreTokens& p, Stream stream) {
+  if (take_path("score.short_rows", p.logits.n <= kMaxTeamSoftmax)) return run_short_rows(p, stream);
   const int64_t chunks = softmax_chunks(p.logits.n, bytes_of(p.logits.type));
   with_logit_type(p.logits.type, [&]<FloatType kType>(FloatTypeConstant<kType>) {
-    if (take_path("score.rows", suits_one_warp(p.rows, chunks, multiprocessors())))
+    // Rows of one chunk have no scratch.
+    if (take_path("score.rows", suits_one_warp(p.rows, chunks, multiprocessors())) || chunks == 1)
       return launch(score_rows<kType>, grid_of_warps(p.rows), stream, p, uint32_t(chunks));
     note_path("score.chunks");
     ChunkScore* scores = Workspace(p.scratch).take<ChunkScore>(p.rows * chunks);

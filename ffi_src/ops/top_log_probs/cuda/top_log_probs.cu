@@ -6,8 +6,8 @@
 #include "base/paths.h"
 #include "engines/logits/cuda/softmax.cuh"
 #include "engines/select/cuda/block_select.cuh"
+#include "ops/top_log_probs/cuda/short_rows.h"
 #include "ops/top_log_probs/plan.h"
-#include "ops/top_log_probs/problem.h"
 
 namespace gatherops {
 namespace {
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kMaxSelectingThreads)
   const Softmax softmax(row_sums, temperature);
   for (int part = threadIdx.x; part < p.parts; part += blockDim.x) p.write(row, part, softmax);
   rank_picks<kMaxFusedK>(logits, picks, k, order, [&](int rank, int32_t position, Bits bits) {
-    p.write_place<kType>(row, rank, softmax.log_prob(widen_logit<kType>(bits), rank), position, bits);
+    p.write_place(row, rank, softmax.log_prob(widen_logit<kType>(bits), rank), position, bits);
   });
 }
 
@@ -91,8 +91,8 @@ __global__ void __launch_bounds__(kSoftmaxThreads)
   const int64_t offset = map_entry(p.logits.map, row) * p.k;
   for (int64_t place = first + lane; place < min(first + kTile, p.k); place += kWarp) {
     const auto bits = values[offset + place];
-    p.write_place<kType>(row, place, softmax.log_prob(widen_logit<kType>(bits), place),
-                         positions[offset + place], bits);
+    p.write_place(row, place, softmax.log_prob(widen_logit<kType>(bits), place), positions[offset + place],
+                  bits);
   }
 }
 
@@ -123,6 +123,16 @@ void launch_kernels(const TopLogProbs& p, bool is_fused, Stream stream) {
 
 void run(const TopLogProbs& p, Stream stream) {
   const int bytes = bytes_of(p.logits.type);
+  if (team_selects(p.logits.n, p.k)) {
+    note_path("top_log_probs.team_selects");  // which is the only way, as it comes without scratch
+    return run_short_rows(p, nullptr, stream);
+  }
+  if (take_path("top_log_probs.short_rows", p.logits.n <= kMaxTeamSoftmax)) {
+    Workspace scratch = p.scratch;
+    const Arrays arrays(/*is_fused=*/false, p.rows, p.logits.n, p.k, bytes, scratch);
+    run(p.selection(arrays.logits, arrays.positions, scratch), stream);
+    return run_short_rows(p, arrays.positions, stream);
+  }
   const bool fits = p.scratch.fits([&](Workspace& w) { Arrays(true, p.rows, p.logits.n, p.k, bytes, w); });
   const bool is_fused = take_path("top_log_probs.fused", fits && suits_fusing(p.logits.n, p.k, bytes));
   with_logit_type(p.logits.type, [&](auto type) { launch_kernels<type()>(p, is_fused, stream); });
