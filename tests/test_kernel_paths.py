@@ -12,7 +12,7 @@ def needing_other_hardware(platform):
     newest = newest_architecture()
     return {
         *["sort.cluster", "sort.cluster_packed", "sample.cluster"] * (newest < 900),
-        *[NEWER_THAN_T4, "sample.shared_summaries", "sample.crowded"] * (newest < 800),
+        *[NEWER_THAN_T4, "sample.shared_summaries"] * (newest < 800),
     }
 
 

@@ -175,7 +175,7 @@ _SORTS: Inputs = {
 }
 
 _LOGITS: Inputs = {
-    "sample.short_rows": [_sample((10**6, 18), "f32", "none"), _sample((4096, 4096), "bf16", "p0.9")],
+    "sample.short_rows": [_sample((10**6, 18), "f32", "none"), _sample((16384, 1000), "bf16", "p0.9")],
     "sample.shared_rows": [
         at(sample_shared_rows, (1, n), "f32", filters="p0.9", draws=50_000) for n in (1000, _V)
     ],
@@ -190,10 +190,9 @@ _LOGITS: Inputs = {
     ],
     "sample.cluster": [_sample((1, _V), "f32", "p0.9"), _sample((8, 262144), "f32", "k64,p0.95")],
     "sample.shared_summaries": [_sample((64, _V), "f32", "p0.9"), _sample((256, _V), "bf16", "k20,p0.95")],
-    "sample.crowded": [_sample((4096, 1000), "f16", "p0.9"), _sample((2048, 8192), "bf16", "k50")],
     "edit_logits.pairs": [at(edit_logits, (100_000, 18), "f32", history=8)],
     "edit_logits.fused": [at(edit_logits, (256, _V), "bf16", history=8192, mask="random")],
-    "score.rows": [at(score_tokens, (4096, 1000), "f16"), at(score_tokens, (32768, 2000), "f32")],
+    "score.rows": [at(score_tokens, (4096, 4096), "bf16"), at(score_tokens, (4096, 4096), "f32")],
     "softmax_gradient.few_picks": [
         at(score_tokens_grad, (512, 32000), "bf16"),
         at(score_tokens_grad, (256, 1000), "f32"),

@@ -188,7 +188,7 @@ PATHS = [
     (check_sample, 40, 777, np.float16),
     (check_sample, 1000, 130),
     (check_sample, 150, 7, jnp.bfloat16),
-    (check_sample, 20, 2100),
+    (check_sample, 20, 2100, np.float16),
     (check_many_draws, 5, 100, 70),
     (check_many_draws, 20, 4500, 30, jnp.bfloat16),
     (check_sample, 24, 20_001, jnp.bfloat16),

@@ -157,9 +157,9 @@ PATHS = [
     (check_score_tokens, (6, 9001), np.float32, "masked"),
     (check_score_tokens, (3, 5000), np.float16, "tied"),
     (check_score_tokens, (150, 18), np.float32, "odd"),
-    (check_score_tokens, (5, 2500), np.float16, "tied"),
-    (check_many_tokens, 5, 4500, 9, jnp.bfloat16, "odd"),
-    (check_many_tokens, 2, 300, 1100, np.float32, "tied"),
+    (check_score_tokens, (5, 1500), np.float16, "tied"),
+    (check_many_tokens, 25, 40_001, 9, jnp.bfloat16, "odd"),
+    (check_many_tokens, 4, 2000, 1100, np.float32, "tied"),
 ]
 
 

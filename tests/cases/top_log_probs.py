@@ -46,6 +46,7 @@ PATHS = [
     (check_top_log_probs, (3, 20_001), 40, np.float32, "tied"),
     (check_top_log_probs, (2, 3000), 600, np.float16, "masked"),
     (check_top_log_probs, (150, 10), 3, np.float32, "odd"),
+    (check_top_log_probs, (20, 200), 30, np.float16, "tied"),
 ]
 
 

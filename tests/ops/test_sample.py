@@ -36,7 +36,16 @@ def test_short_rows(kernels, n, dtype):
 
 @pytest.mark.parametrize(
     "n, dtype",
-    [(32, np.float32), (256, jnp.bfloat16), (1024, np.float32), (1025, np.float16), (4096, np.float32)],
+    [
+        (32, np.float32),
+        (256, jnp.bfloat16),
+        (100, np.float16),
+        (380, np.float32),
+        (512, np.float32),
+        (1024, np.float32),
+        (1025, np.float16),
+        (4096, jnp.bfloat16),
+    ],
 )
 def test_teams_of_every_size(cuda, n, dtype):
     check_sample(cuda, 141, n, dtype)

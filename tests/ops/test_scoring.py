@@ -62,7 +62,7 @@ def test_short_rows(kernels, n, k, dtype, pattern):
     check_top_log_probs(kernels, (141, n), k, dtype, pattern)
 
 
-@pytest.mark.parametrize("n, k", [(7, 2), (33, 10), (700, 11), (1025, 3), (2048, 8)])
+@pytest.mark.parametrize("n, k", [(7, 2), (33, 10), (700, 11), (1025, 3), (2048, 5)])
 def test_teams_of_every_size(cuda, n, k):
     check_score_tokens(cuda, (141, n), pattern="odd")
     check_top_log_probs(cuda, (141, n), k, pattern="tied")
@@ -87,8 +87,10 @@ def test_a_shared_row_is_weighed_once(kernels):
         return pull(results), jax.jvp(lambda x: scores(x, tokens), (x,), (x,))
 
     lowered = jax.jit(derivatives).lower(x, tokens)
-    assert "gatherops_rank_tokens" in lowered.as_text() and "5000x20000" not in lowered.as_text()
-    assert lowered.compile().memory_analysis().temp_size_in_bytes < 2e6
+    assert "gatherops_token_log_probs" in lowered.as_text() and "5000x20000" not in lowered.as_text()
+    compiled = lowered.compile()
+    assert "gatherops_rank_tokens" not in compiled.as_text(), "the ranks are not used"
+    assert compiled.memory_analysis().temp_size_in_bytes < 2e6
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])

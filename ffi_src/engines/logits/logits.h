@@ -18,8 +18,9 @@ template <class T>
 struct PerRow {
   const T* data;
   BatchMap map;
+  bool is_single = false;  // All rows have the first value, so that the map need not be asked.
 
-  GATHEROPS_HD T operator[](int64_t row) const { return data[map(row)]; }
+  GATHEROPS_HD T operator[](int64_t row) const { return data[is_single ? 0 : map(row)]; }
 };
 
 template <FloatType kType>

@@ -23,7 +23,8 @@ PerRow<T> per_row(const Buffer& buffer, const Dims& batch) {
   constexpr Kind kKind = std::is_floating_point_v<T> ? Kind::kFloat
                          : std::is_signed_v<T>       ? Kind::kSigned
                                                      : Kind::kUnsigned;
-  return {reinterpret_cast<const T*>(buffer.expect({kKind, sizeof(T)}, buffer.shape)), buffer.map(batch, {})};
+  return {reinterpret_cast<const T*>(buffer.expect({kKind, sizeof(T)}, buffer.shape)), buffer.map(batch, {}),
+          product(buffer.shape) == 1};
 }
 
 inline float* expect_float32(const Buffer& buffer, const Dims& shape) {

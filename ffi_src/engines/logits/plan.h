@@ -34,7 +34,7 @@ constexpr int kMaxLoneItems = kMaxTeamItems / 2;
 
 // Up to this length, teams sum the softmax of a row. It holds for score_tokens and top_log_probs alike, which
 // must give a token the same bits.
-constexpr int64_t kMaxTeamSoftmax = 4096;
+constexpr int64_t kMaxTeamSoftmax = 2048;
 
 // Up to this length, the CPU kernels take rows side by side, each in one lane of their vectors.
 constexpr int kMaxGroupedRow = 128;

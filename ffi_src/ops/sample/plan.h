@@ -8,8 +8,13 @@
 
 namespace gatherops::sampling {
 
-// Up to this length, a team of threads holds a row in registers.
-constexpr int64_t kMaxShortRow = kMaxTeamRow;
+// Whether a team of threads takes a row into its registers. It visits every logit once for each of its bits.
+constexpr bool suits_team(int64_t n, int logit_bytes) { return n * logit_bytes <= 2 * kMaxTeamRow; }
+
+// Whether such a team sorts its row to find the cut. For a larger one, bisection is quicker.
+GATHEROPS_HD constexpr bool team_sorts(int threads, int logit_bytes) {
+  return threads <= (logit_bytes == 4 ? 16 : 4);
+}
 
 // On the CPU, rows side by side take a time for top_p that grows with the square of their length.
 constexpr int kMaxCpuShortRow = 64;
@@ -78,26 +83,18 @@ inline int wanted_cluster(int64_t rows, int64_t tiles, int64_t processors) {
   return blocks;
 }
 
-// The kernel is compiled for two numbers of threads on a multiprocessor. The first leaves each of them 96
-// registers. The second leaves 64, with which the search spills.
-constexpr int kRoomyThreads = 640, kCrowdedThreads = 1024;
+// The threads that a multiprocessor holds, which leaves each of them 96 registers.
+constexpr int kRoomyThreads = 640;
 constexpr int kMinThreads = 128, kThreadStep = 64;  // every block has that many, and a multiple of the step
 
-// The threads of a block that takes `tiles` tiles, where `residents` blocks share `processor_threads`.
+// The threads of a block that takes `tiles` tiles, where `residents` blocks share a multiprocessor.
 // Every warp slows the search down, so a block gets more than 16 only for many tiles, or to have one for
 // each.
-inline int block_threads(int64_t tiles, int64_t residents, int processor_threads) {
+inline int block_threads(int64_t tiles, int64_t residents) {
   constexpr int kLanes = 32, kUsualWarps = 16, kMaxWarps = kRoomyThreads / kLanes;
   const int most = tiles > 4 * kUsualWarps || tiles <= kMaxWarps ? kMaxWarps : kUsualWarps;
   const int64_t wanted = std::min<int64_t>(std::bit_ceil<uint64_t>(tiles), most) * kLanes;
-  return std::max<int>(std::min(wanted, processor_threads / residents / kThreadStep * kThreadStep),
-                       kMinThreads);
-}
-
-// Spills pay only where even the smallest blocks would leave rows waiting for registers.
-inline bool suits_crowding(int64_t tiles, int64_t residents) {
-  return block_threads(tiles, residents, kRoomyThreads) == kMinThreads &&
-         residents * block_threads(tiles, residents, kCrowdedThreads) > kRoomyThreads;
+  return std::max<int>(std::min(wanted, kRoomyThreads / residents / kThreadStep * kThreadStep), kMinThreads);
 }
 
 }  // namespace gatherops::sampling

@@ -23,17 +23,27 @@ void score_tokens(Call& call) {
       call.backend);
 }
 
-// logits [*batch, n]; temperature, max and log_sum [*batch]; chosen [*batch, 1] and positions [*batch] give
-// log_probs and ranks [*batch].
+// logits [*batch, n], chosen [*batch, 1] and positions [*batch] give ranks [*batch].
 void rank_tokens(Call& call) {
-  call.expect_counts(6, 2);
+  call.expect_counts(3, 1);
   const Dims& batch = call.results[0].shape;
-  const std::vector<Buffer>& in = call.operands;
-  const auto option = [&](int i) { return per_row<float>(in[i], batch); };
-  in[4].expect(in[0].type, join({in[4].dims(0, batch.size()), {1}}));
-  run(RankTokens{product(batch), logits_of(in[0], batch), Sharing(batch, {in[0].shape}), option(1), option(2),
-                 option(3), logits_of(in[4], batch), per_row<int32_t>(in[5], batch),
-                 expect_float32(call.results[0], batch), call.results[1].expect_int32(batch)},
+  const Buffer &logits = call.operands[0], &chosen = call.operands[1];
+  chosen.expect(logits.type, join({chosen.dims(0, batch.size()), {1}}));
+  run(RankTokens{product(batch), logits_of(logits, batch), Sharing(batch, {logits.shape}),
+                 logits_of(chosen, batch), per_row<int32_t>(call.operands[2], batch),
+                 call.results[0].expect_int32(batch)},
+      call.backend);
+}
+
+// chosen [*batch, 1], and temperature, max, log_sum and follows_best [*batch] give log_probs [*batch].
+void token_log_probs(Call& call) {
+  call.expect_counts(5, 1);
+  const Dims& batch = call.results[0].shape;
+  const Buffer& chosen = call.operands[0];
+  const auto option = [&](int i) { return per_row<float>(call.operands[i], batch); };
+  chosen.expect(chosen.type, join({chosen.dims(0, batch.size()), {1}}));
+  run(TokenLogProbs{product(batch), logits_of(chosen, batch), option(1), option(2), option(3),
+                    per_row<int32_t>(call.operands[4], batch), expect_float32(call.results[0], batch)},
       call.backend);
 }
 
@@ -58,6 +68,7 @@ void softmax_gradient(Call& call) {
 
 const Handler kScoreTokens("gatherops_score_tokens_v1", score_tokens);
 const Handler kRankTokens("gatherops_rank_tokens_v1", rank_tokens);
+const Handler kTokenLogProbs("gatherops_token_log_probs_v1", token_log_probs);
 const Handler kSoftmaxGradient("gatherops_softmax_gradient_v1", softmax_gradient);
 const ScratchFormula kScoreTokensScratch(
     "score_tokens", +[](int64_t length, int64_t parts, int logit_bytes) {

@@ -14,7 +14,10 @@ inline bool suits_one_warp(int64_t rows, int64_t chunks, int64_t processors) {
 }
 
 // Whether a team of threads writes a row's gradient, and also its picks, one after the other.
-inline bool suits_team_gradient(int64_t n, int64_t picks) { return n <= kMaxTeamRow && picks <= n; }
+inline bool suits_team_gradient(int64_t n, int64_t picks) {
+  constexpr int64_t kLongest = 384;  // beyond which a row fills enough of a warp's tile
+  return n <= kLongest && picks <= n;
+}
 
 // In longer rows, the CPU's vectors along a row gain more than laying rows side by side does.
 constexpr int kMaxGroupedGradient = 32;

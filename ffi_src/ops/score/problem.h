@@ -42,21 +42,28 @@ struct ScoreTokens : SoftmaxRows {
   }
 };
 
-// Many tokens against each row, whose softmax is known. A token is its logit and its position, which may lie
-// outside the row if that is a part of a longer one.
+// The ranks of many tokens in each row. A token is its logit and its position, which may lie outside the row
+// if that is a part of a longer one.
 struct RankTokens {
   int64_t rows;  // one for each token
   Logits logits;
   Sharing sharing;  // of the logits
-  PerRow<float> temperature, max, log_sum;
-  Logits chosen;  // rows of one
+  Logits chosen;    // rows of one
   PerRow<int32_t> positions;
-  float* log_probs;
   int32_t* ranks;  // how many of the row's logits come before the token
 
   GATHEROPS_HD static uint64_t order_of_token(float logit, int32_t position) {
     return order_of(logit, position < 0 ? 0 : position);
   }
+};
+
+// The log-probabilities of tokens whose rows' softmax is known, with the bits that ScoreTokens gives.
+struct TokenLogProbs {
+  int64_t rows;   // one for each token
+  Logits chosen;  // rows of one
+  PerRow<float> temperature, max, log_sum;
+  PerRow<int32_t> follows_best;  // whether another token comes first. It matters only at temperature 0.
+  float* log_probs;
 };
 
 // With z = (logit - max) / temperature, each logit gets exp(z) * (constant + slope * z), and each picked one
@@ -110,6 +117,8 @@ void run(const ScoreTokens&, const ThreadPool&);
 void run(const ScoreTokens&, Stream);
 void run(const RankTokens&, const ThreadPool&);
 void run(const RankTokens&, Stream);
+void run(const TokenLogProbs&, const ThreadPool&);
+void run(const TokenLogProbs&, Stream);
 void run(const SoftmaxGradient&, const ThreadPool&);
 void run(const SoftmaxGradient&, Stream);
 

@@ -11,7 +11,9 @@ namespace gatherops::top_logits {
 constexpr int kMaxTeamSteps = 256;
 
 inline bool team_selects(int64_t n, int64_t k) {
-  return n <= kMaxTeamSoftmax && k * TeamShape(n).items <= kMaxTeamSteps;
+  constexpr int64_t kMostFromAnyRow = 5, kShortestForTopK = 65;  // Beyond both, top_k is quicker.
+  return n <= kMaxTeamSoftmax && k * TeamShape(n).items <= kMaxTeamSteps &&
+         (k <= kMostFromAnyRow || n < kShortestForTopK);
 }
 
 // The CPU's rows side by side are read once for each of the k results.

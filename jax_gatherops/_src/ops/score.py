@@ -20,7 +20,7 @@ from jax_gatherops._src.core.sharding import with_result_shardings
 from jax_gatherops._src.core.signature import Labels, Scratch, Signature, Split
 from jax_gatherops._src.shared import vocabulary
 from jax_gatherops._src.shared.logits import LogitChecks, option_labels, rounded
-from jax_gatherops._src.shared.ranks import RANK, plain_ranks, repays_sharing, token_logits
+from jax_gatherops._src.shared.ranks import log_probs_and_ranks, plain_ranks, repays_sharing, token_logits
 from jax_gatherops._src.shared.softmax import (
     VOCABULARY,
     plain_softmax,
@@ -110,9 +110,7 @@ def _score_shared_rows(logits: Array, temperature: Array, tokens: Array, *, vmap
     )
     positions = _positions(tokens, logits)
     chosen, is_valid = token_logits(logits, positions), positions[..., 0] >= 0
-    log_probs, ranks = RANK.bind(
-        logits, temperature, row_max, log_sum, chosen, positions[..., 0], vmap_rank=logits.ndim - 1
-    )
+    log_probs, ranks = log_probs_and_ranks(logits, temperature, row_max, log_sum, chosen, positions)
     log_probs, ranks = jnp.where(is_valid, log_probs, 0), jnp.where(is_valid, ranks, -1)
     return list(jnp.broadcast_arrays(row_max, log_sum, log_probs, entropy, ranks, _as_float32(chosen)))
 
@@ -120,8 +118,9 @@ def _score_shared_rows(logits: Array, temperature: Array, tokens: Array, *, vmap
 class _Score(Op):
     def _lower(self, platform: str, ctx: Any, *values: Any, vmap_rank: int, **params: Any) -> Any:
         logits, temperature, _ = ctx.avals_in
-        copies = math.prod(ctx.avals_out[0].shape[d] for d in shared_axes(logits, temperature))
-        if not repays_sharing(copies, logits.shape[-1]):
+        batch, axes = ctx.avals_out[0].shape, shared_axes(logits, temperature)
+        rows = math.prod(size for d, size in enumerate(batch) if d not in axes)
+        if not repays_sharing(platform, rows, math.prod(batch[d] for d in axes), logits.shape[-1]):
             return super()._lower(platform, ctx, *values, vmap_rank=vmap_rank, **params)
         shared = functools.partial(_score_shared_rows, vmap_rank=vmap_rank)
         return lower_fun(with_result_shardings(shared, ctx.avals_out))(ctx, *values)

@@ -1,4 +1,8 @@
-"""Many tokens against one row of logits, whose softmax is known. One read of the row serves many."""
+"""Many tokens against each row of logits, where one read of the row serves many.
+
+Their ranks and their log-probabilities are two ops, so that XLA drops what is not used. The batch of both
+consists of vmap's dimensions alone, along which any operand can be shared.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -10,18 +14,24 @@ from jax_gatherops._src.core.signature import Dim, Signature, Split
 from jax_gatherops._src.shared import vocabulary
 from jax_gatherops._src.shared.order import sort_keys
 from jax_gatherops._src.shared.softmax import VOCABULARY, take_plainly
-from jax_gatherops._src.shared.weights import log_weights
+from jax_gatherops._src.shared.weights import is_positive, log_weights
 
 # With less than any of these, reading the row for each token is quicker than sorting the tokens.
 _LEAST_TOKENS = 8
 _SHORTEST_ROW = 128
-_LEAST_PAIRS = 2**14
+_LEAST_PAIRS = 2**14  # of a token and a logit, in each row
+_LEAST_PAIRS_ON_GPU = 2**23  # in all rows, to make up for more launches
 
 
-def repays_sharing(tokens: Dim, n: Dim) -> bool:
+def repays_sharing(platform: str, rows: Dim, tokens: Dim, n: Dim) -> bool:
     """For so many tokens against each row of n logits. A symbolic size counts as large."""
-    tokens, n = (_LEAST_PAIRS if jax.export.is_symbolic_dim(size) else size for size in (tokens, n))
-    return bool(tokens >= _LEAST_TOKENS and n >= _SHORTEST_ROW and tokens * n >= _LEAST_PAIRS)
+    rows, tokens, n = (
+        _LEAST_PAIRS if jax.export.is_symbolic_dim(size) else size for size in (rows, tokens, n)
+    )
+    fills_device = platform == "cpu" or rows * tokens * n >= _LEAST_PAIRS_ON_GPU
+    return bool(
+        tokens >= _LEAST_TOKENS and n >= _SHORTEST_ROW and tokens * n >= _LEAST_PAIRS and fills_device
+    )
 
 
 def token_logits(logits: Array, positions: Array) -> Array:
@@ -38,36 +48,40 @@ def plain_ranks(logits: Array, chosen: Array, positions: Array) -> Array:
 
 
 def _rank(*_: Array) -> Signature:
-    """The batch consists of vmap's dimensions alone, so that any operand can be shared."""
-    return Signature(
-        [(VOCABULARY,), (), (), (), ("one",), ()],
-        [((), np.float32), ((), np.int32)],
-        split=Split(VOCABULARY, _rank_in_parts),
-    )
+    return Signature([(VOCABULARY,), ("one",), ()], [((), np.int32)], split=Split(VOCABULARY, _rank_in_parts))
 
 
-def _plain_rank(
-    logits: Array, temperature: Array, row_max: Array, log_sum: Array, chosen: Array, position: Array
-) -> list[Array]:
-    rank, logit = plain_ranks(logits, chosen, position), chosen[0].astype(np.float32)
-    # At temperature 0 the first of two equal logits has all the weight.
-    first, second = log_weights(jnp.stack([row_max, logit]), temperature)
-    return [jnp.where(rank == 0, first, second) - log_sum, rank]
-
-
-def _rank_in_parts(count: int, logits: Array, *operands: Array) -> list[Array]:
-    """The parts agree on a log-probability, except that at temperature 0 some may see nothing ahead."""
-    *per_row, chosen, positions = operands
+def _rank_in_parts(count: int, logits: Array, chosen: Array, positions: Array) -> list[Array]:
     parts = vocabulary.cut(logits, count)
-    log_probs, ahead = _WHOLE_RANK.bind(
-        parts,
-        *(x[..., None] for x in per_row),
-        chosen[..., None, :],
-        vocabulary.within(parts, positions[..., None])[..., 0],
-        vmap_rank=logits.ndim,
-    )
-    return [log_probs.min(-1), ahead.sum(-1, dtype=np.int32)]
+    local = vocabulary.within(parts, positions[..., None])[..., 0]
+    (ahead,) = _WHOLE_RANK.bind(parts, chosen[..., None, :], local, vmap_rank=logits.ndim)
+    return [ahead.sum(-1, dtype=np.int32)]
 
 
-RANK = Op("gatherops_rank_tokens_v1", "score_tokens", _rank, _plain_rank)
-_WHOLE_RANK = RANK.unsplit()
+def _log_prob(*_: Array) -> Signature:
+    return Signature([("one",), (), (), (), ()], [((), np.float32)])
+
+
+def _plain_log_prob(
+    chosen: Array, temperature: Array, row_max: Array, log_sum: Array, follows_best: Array
+) -> list[Array]:
+    # At temperature 0 the first of two equal logits has all the weight.
+    first, second = log_weights(jnp.stack([row_max, chosen[0].astype(np.float32)]), temperature)
+    return [jnp.where(is_positive(temperature) | (follows_best != 0), second, first) - log_sum]
+
+
+_RANK = Op("gatherops_rank_tokens_v1", "score_tokens", _rank, lambda *operands: [plain_ranks(*operands)])
+_WHOLE_RANK = _RANK.unsplit()
+_LOG_PROB = Op("gatherops_token_log_probs_v1", "score_tokens", _log_prob, _plain_log_prob)
+
+
+def log_probs_and_ranks(
+    logits: Array, temperature: Array, row_max: Array, log_sum: Array, chosen: Array, positions: Array
+) -> tuple[Array, Array]:
+    """The tokens' logits and positions are ``[..., 1]``."""
+    axis, positions = logits.ndim - 1, positions[..., 0]
+    # Where the temperature is a positive constant, XLA does not look for the best token.
+    best = lax.argmax(sort_keys(logits, descending=False), axis, np.int32)
+    follows_best = (~is_positive(temperature) & (positions != best)).astype(np.int32)
+    (log_probs,) = _LOG_PROB.bind(chosen, temperature, row_max, log_sum, follows_best, vmap_rank=axis)
+    return log_probs, _RANK.bind(logits, chosen, positions, vmap_rank=axis)[0]

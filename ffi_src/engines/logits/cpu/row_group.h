@@ -27,7 +27,6 @@ void for_each_lane(F f) {
 struct GroupRows {
   int64_t first;
   int count;
-  int64_t batch;  // the number of all rows
   int64_t parts;  // the entries that an option has for each row, of which the first counts
 
   int64_t row(int lane) const { return first + std::min(lane, count - 1); }
@@ -37,7 +36,7 @@ struct GroupRows {
     Lanes<T> values;
     if (option.map.is_identity() && parts == 1 && count == kGroupRows) {
       std::copy_n(option.data + first, kGroupRows, values.begin());
-    } else if (entries_of(option.map, batch * parts) == 1) {
+    } else if (option.is_single) {
       values.fill(*option.data);
     } else {
       read_each(option, values);
@@ -195,7 +194,7 @@ void for_each_group(const Logits& logits, int64_t batch, int64_t parts,
   const int64_t group_cost = kGroupRows * (kRowCost + logits.n * kWeightCost);
   pool.for_ranges(ceil_div(batch, kGroupRows), group_cost, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin * kGroupRows, last = std::min(end * kGroupRows, batch); first < last;)
-      first += run_group({first, int(std::min<int64_t>(last - first, kGroupRows)), batch, parts});
+      first += run_group({first, int(std::min<int64_t>(last - first, kGroupRows)), parts});
   });
 }
 

@@ -210,7 +210,7 @@ struct LogitRow {
 // `option` must be part of a __grid_constant__.
 template <class T>
 __device__ T load_option(const PerRow<T>& option, int64_t row) {
-  return __ldg(option.data + map_entry(option.map, row));
+  return __ldg(option.data + (option.is_single ? 0 : map_entry(option.map, row)));
 }
 
 }  // namespace gatherops

@@ -53,10 +53,11 @@ class RowTeam {
   }
 
   // The sum over the earlier members.
-  __device__ uint32_t sum_before(uint32_t value) const {
-    uint32_t through = warp_scan(value, Plus{}, min(size(), kWarp));
+  template <class T>
+  __device__ T sum_before(T value) const {
+    T through = warp_scan(value, Plus{}, min(size(), kWarp));
     if (size() > kWarp) {
-      const uint32_t* warps = from_each_warp(through);
+      const T* warps = from_each_warp(through);
 #pragma unroll
       for (int warp = 0; warp < kWarps - 1; ++warp) through += warp < member() / kWarp ? warps[warp] : 0;
     }
@@ -90,11 +91,16 @@ class TeamRow {
       : team_(team), source_(source), count_(is_real ? int(source.n) - first() : 0) {
     const int64_t start = map_entry(source.map, row) * source.n + first();
     source.type == FloatType::kF32 ? stage<uint32_t>(start) : stage<uint16_t>(start);
-    if (source.type == FloatType::kF16) {
+    read_slots();
+  }
+
+  // Fills `logits` from the slots. A kernel that calls it again frees their registers until then.
+  __device__ void read_slots() {
+    if (source_.type == FloatType::kF16) {
 #pragma unroll
       for (int i = 0; i < kItems; ++i) logits[i] = widen_logit<FloatType::kF16>(own_slot(i));
     } else {
-      const uint32_t shift = source.type == FloatType::kBF16 ? 16 : 0;
+      const uint32_t shift = source_.type == FloatType::kBF16 ? 16 : 0;
 #pragma unroll
       for (int i = 0; i < kItems; ++i) logits[i] = __uint_as_float(own_slot(i) << shift);
     }

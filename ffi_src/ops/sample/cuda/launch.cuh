@@ -54,10 +54,10 @@ __device__ __forceinline__ void begin_row(LogitRow<kType> logits, Options option
 template <class Problem>
 using RowKernel = void (*)(Problem, Layout, std::byte* scratch);
 
-// The two kernels are compiled for kRoomyThreads and kCrowdedThreads. The second may be null.
+// The kernel is compiled for kRoomyThreads.
 template <class Problem>
-void launch_rows(RowKernel<Problem> kernel, std::type_identity_t<RowKernel<Problem>> crowded_kernel,
-                 const Problem& p, int64_t rows, const Logits& logits, Workspace workspace, Stream stream) {
+void launch_rows(RowKernel<Problem> kernel, const Problem& p, int64_t rows, const Logits& logits,
+                 Workspace workspace, Stream stream) {
   const int logit_bytes = bytes_of(logits.type);
   const Layout layout(logits.n, logit_bytes, max_shared_bytes());
   const int64_t row_scratch = scratch_bytes(logits.n, logit_bytes), processors = multiprocessors();
@@ -82,11 +82,9 @@ void launch_rows(RowKernel<Problem> kernel, std::type_identity_t<RowKernel<Probl
   const int64_t residents =
       std::min(ceil_div(rows, processors),
                device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / block_bytes);
-  const int64_t tiles = ceil_div(layout.tiles, blocks);
-  const bool is_crowded = take_path("sample.crowded", crowded_kernel && suits_crowding(tiles, residents));
-  const int threads = block_threads(tiles, residents, is_crowded ? kCrowdedThreads : kRoomyThreads);
-  launch(is_crowded ? crowded_kernel : kernel, {rows * blocks, threads, shared_bytes, blocks}, stream, p,
-         layout, shares ? nullptr : scratch);
+  const int threads = block_threads(ceil_div(layout.tiles, blocks), residents);
+  launch(kernel, {rows * blocks, threads, shared_bytes, blocks}, stream, p, layout,
+         shares ? nullptr : scratch);
 }
 
 }  // namespace gatherops::sampling

@@ -35,8 +35,8 @@ __device__ __forceinline__ void draw_copies(const SharedSample& p, const Kept<kT
   }
 }
 
-template <FloatType kType, int kProcessorThreads>
-__global__ void __launch_bounds__(kProcessorThreads, 1)
+template <FloatType kType>
+__global__ void __launch_bounds__(kRoomyThreads, 1)
     sample_rows(const __grid_constant__ SharedSample p, Layout layout, std::byte* scratch) {
   const int64_t row = p.sharing.row(p.distinct(), p.first_copy());
   const Options options(p, row, p.filtered ? 0 : load_option(p.random_bits, row));
@@ -63,12 +63,12 @@ void run(const Sample& problem, Stream stream) {
   using namespace sampling;
   SharedSample p{problem};
   if (!take_path("sample.shared_rows", p.sharing.copies() > 1)) p.sharing = {};
-  if (take_path("sample.short_rows", p.logits.n <= kMaxShortRow)) return run_short_rows(p, stream);
+  if (take_path("sample.short_rows", suits_team(p.logits.n, bytes_of(p.logits.type))))
+    return run_short_rows(p, stream);
   p.shares = Divisor<uint32_t>(blocks_for_copies(p.rows, p.sharing.copies(), multiprocessors()));
   const int64_t teams = p.rows / p.sharing.copies() * p.shares.value();
   with_logit_type(p.logits.type, [&](auto type) {
-    launch_rows(sample_rows<type(), kRoomyThreads>, sample_rows<type(), kCrowdedThreads>, p, teams, p.logits,
-                p.scratch, stream);
+    launch_rows(sample_rows<type()>, p, teams, p.logits, p.scratch, stream);
   });
 }
 

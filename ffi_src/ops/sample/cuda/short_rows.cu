@@ -1,53 +1,44 @@
 // Sampling from rows that a team of threads holds in registers. It reads the logits once, and needs no list.
 //
-// A filter drops a token by making its logit -inf. A lone thread with few items adds up what lies before each
-// of them. A team bisects the depths instead, and then counts off the ties. For the draw, the running sums of
-// the weights go to shared memory, where each thread can search them for a random number of its own.
+// A small team sorts the depths of its logits, and finds the cut by the running sums of their weights. A
+// larger one bisects the depths, once for each filter. The tokens after the cut become -inf. For the draw,
+// the running sums of the weights go to shared memory, where each thread can search them for a random number
+// of its own.
 //
 // It is chosen by the length of the rows alone, because it rounds its sums differently from sample.cu.
 #include "ops/sample/cuda/short_rows.h"
 
 #include "engines/logits/cuda/team_row.cuh"
+#include "engines/network/cuda/network.cuh"
 #include "ops/sample/filters.h"
 #include "ops/sample/plan.h"
 
 namespace gatherops::sampling {
 namespace {
 
-// What a filter adds up over the tokens in their order: their weights, or else their number.
-template <int kItems>
-struct Measures {
-  float of_items[kItems];
-
-  // Over the thread's tokens above a logit. More tokens never give a smaller sum.
-  __device__ float above(const float (&logits)[kItems], float bound) const {
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < kItems; ++i) sum = fmaf(logits[i] > bound, of_items[i], sum);
-    return sum;
-  }
+// The tokens above a depth stay, and so do the first of those at that depth.
+struct Cut {
+  uint32_t depth;
+  float ties;
 };
+
+constexpr uint32_t kDeepest = kNoCut >> 32;  // the depth of -inf
 
 template <int kItems>
 class ShortRow {
  public:
   __device__ ShortRow(RowTeam<kItems> team, TeamRow<kItems>& row, const Filters& filters, FloatType type)
       : team_(team), row_(row), type_(type), max_(row.max()), weights_(filters.temperature, max_) {
-    // As a loop, the two filters share their instructions.
+    // A sort settles both filters in the first step. As a loop, the two steps share their instructions.
+    const bool sorts = kItems <= kMaxLoneItems || team_sorts(team.size(), bytes_of(type));
 #pragma unroll 1
-    for (int filter = 0; filter < 2; ++filter) {
-      const bool counts = filter == 0, is_on = counts ? filters.top_k > 0 : filters.has_top_p();
+    for (int step = 0; step < (sorts ? 1 : 2); ++step) {
+      const bool is_on = (step == 0 && filters.top_k) || ((sorts || step == 1) && filters.has_top_p());
       if (!team.any(is_on)) continue;
-      Measures<kItems> measures;
-#pragma unroll
-      for (int i = 0; i < kItems; ++i) measures.of_items[i] = counts ? 1 : weights_(row.logits[i]);
-      const float goal =
-          counts ? filters.top_k : filters.top_p * team.sum(measures.above(row.logits, -kInfinity));
-      if constexpr (kItems <= kMaxLoneItems) {
-        drop_by_enumeration(measures, is_on ? goal : kInfinity);
-      } else {
-        drop_by_bisection(measures, is_on ? goal : kInfinity, counts);
-      }
+      Cut cut{depth_of(max_), 1};
+      if (team.any(is_on && filters.top_k != 1))
+        cut = sorts ? cut_by_sorting(filters) : cut_by_bisection(filters, /*counts=*/step == 0);
+      drop_after(is_on ? cut : Cut{kDeepest, 0});
     }
     if (filters.has_min_p()) {
       const float least = logit_at(depth_in(filters.min_p_cut(max_)) - 1);
@@ -98,44 +89,67 @@ class ShortRow {
   __device__ float log_weight(float logit) const { return weights_.exponent(logit) * kLn2; }
 
  private:
-  // These two drop each token whose predecessors reach the goal.
-  __device__ void drop_by_enumeration(const Measures<kItems>& measures, float goal) {
-    float before[kItems] = {};
+  __device__ Cut cut_by_sorting(const Filters& filters) {
+    uint32_t depths[kItems];
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
+    for (int i = 0; i < kItems; ++i) depths[i] = depth_of(row_.logits[i]);
+    sort_in_warp(depths, team_.size());
+
+    int kept =
+        min(int(filters.top_k ? filters.top_k : kMaxTeamRow) - row_.first(), kItems);  // of this thread's
+    if (team_.any(filters.has_top_p())) {
+      float before[kItems], sum = 0;
 #pragma unroll
-      for (int j = i + 1; j < kItems; ++j) {
-        if (row_.logits[i] >= row_.logits[j]) {
-          before[j] += measures.of_items[i];
-        } else {
-          before[i] += measures.of_items[j];
-        }
-      }
+      for (int i = 0; i < kItems; ++i) before[i] = sum, sum += i < kept ? weights_(logit_at(depths[i])) : 0;
+      const float goal = __fmul_rn(filters.top_p, team_.sum(sum)) - team_.sum_before(sum);
+      int short_of_goal = 0;
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) short_of_goal += before[i] < goal;
+      if (filters.has_top_p()) kept = min(kept, short_of_goal);
     }
+
+    uint32_t last = 0;
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) row_.logits[i] = before[i] < goal ? row_.logits[i] : -kInfinity;
+    for (int i = 0; i < kItems; ++i) last = i < kept ? depths[i] : last;
+    last = team_.reduce(last, [](uint32_t a, uint32_t b) { return max(a, b); });
+    int ties = 0;
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) ties += (i < kept) & (depths[i] == last);
+    const Cut cut{last, float(team_.sum(ties))};
+    row_.read_slots();
+    return cut;
   }
 
-  __device__ void drop_by_bisection(const Measures<kItems>& measures, float goal, bool counts) {
-    // It looks for the greatest depth above which the tokens fall short of the goal.
-    constexpr uint32_t kDeepest = kNoCut >> 32;
-    uint32_t depth = goal <= 1 ? depth_of(max_) : kDeepest;
+  // Looks for the greatest depth above which the tokens fall short of the goal, in number or in weight.
+  __device__ Cut cut_by_bisection(const Filters& filters, bool counts) const {
+    float measures[kItems];
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) measures[i] = counts ? 1 : weights_(row_.logits[i]);
+    // The order of the additions is fixed, so more tokens never give a smaller sum.
+    const auto sum_above = [&](uint32_t depth) {
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) sum = fmaf(row_.logits[i] > logit_at(depth), measures[i], sum);
+      return team_.sum(sum);
+    };
+    const float goal = counts ? filters.top_k : filters.top_p * sum_above(kDeepest);
+    const uint32_t last_bit = type_ == FloatType::kF32 ? 1 : type_ == FloatType::kF16 ? 1 << 13 : 1 << 16;
+    uint32_t depth = 0;
     float above = 0;
-    if (team_.any(goal > 1 && goal < kInfinity)) {
-      const uint32_t last_bit = type_ == FloatType::kF32 ? 1 : type_ == FloatType::kF16 ? 1 << 13 : 1 << 16;
-      depth = 0;
 #pragma unroll 1
-      for (uint32_t bit = 1u << 31; bit >= last_bit; bit /= 2) {
-        const uint32_t trial = min(depth | bit, kDeepest);
-        const float sum = team_.sum(measures.above(row_.logits, logit_at(trial)));
-        if (sum < goal) depth = trial, above = sum;
-      }
+    for (uint32_t bit = 1u << 31; bit >= last_bit; bit /= 2) {
+      const uint32_t trial = min(depth | bit, kDeepest);
+      if (const float sum = sum_above(trial); sum < goal) depth = trial, above = sum;
     }
-    const float tied = logit_at(depth), next_above = logit_at(depth - 1);
+    return {depth, ceilf((goal - above) / (counts ? 1 : weights_(logit_at(depth))))};
+  }
+
+  __device__ void drop_after(Cut cut) {
+    const float tied = logit_at(cut.depth), next_above = logit_at(cut.depth - 1);
     float ties = 0;
 #pragma unroll
     for (int i = 0; i < kItems; ++i) ties += row_.logits[i] == tied;
-    float wanted = ceilf((goal - above) / (counts ? 1 : weights_(tied))) - team_.sum_before(uint32_t(ties));
+    float wanted = cut.ties - team_.sum_before(ties);
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
       const float logit = row_.logits[i];
@@ -153,7 +167,7 @@ class ShortRow {
 
 // `shares` teams take the same distinct row, and divide the draws of its copies.
 template <int kItems>
-__global__ void __launch_bounds__(kTeamBlock)
+__global__ void __launch_bounds__(kTeamBlock, kItems < kMaxTeamItems ? 5 : 4)
     sample_in_teams(const __grid_constant__ Sample p, TeamShape shape, int64_t teams,
                     Divisor<uint64_t> shares) {
   const RowTeam<kItems> team(shape);

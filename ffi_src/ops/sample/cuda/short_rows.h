@@ -4,7 +4,7 @@
 
 namespace gatherops::sampling {
 
-// For rows of up to kMaxShortRow logits.
+// For rows for which `suits_team` holds.
 void run_short_rows(const Sample&, Stream);
 
 }  // namespace gatherops::sampling

@@ -68,24 +68,18 @@ std::vector<int32_t> rank_by_bisection(LogitRow<kType> row, const Orders& tokens
 
 template <FloatType kType>
 void rank_tile(const RankTokens& p, int64_t distinct, int64_t first, int64_t last) {
-  const auto logit_of = [&](int64_t row) { return LogitRow<kType>(p.chosen, row)[0]; };
   Orders tokens;
   for (int64_t copy = first; copy < last; ++copy) {
     const int64_t row = p.sharing.row(distinct, copy);
-    tokens.push_back(p.order_of_token(logit_of(row), p.positions[row]));
+    tokens.push_back(p.order_of_token(LogitRow<kType>(p.chosen, row)[0], p.positions[row]));
   }
   const LogitRow<kType> logits(p.logits, p.sharing.row(distinct));
   const std::vector<int32_t> ranks =
       take_path("cpu.rank_tokens.comparing", last - first <= scoring::kMaxComparedTokens)
           ? rank_by_comparing(logits, tokens)
           : rank_by_bisection(logits, tokens);
-  for (int64_t copy = first; copy < last; ++copy) {
-    const int64_t row = p.sharing.row(distinct, copy);
-    const KeepSubnormals subnormals(p.temperature[row]);
-    p.ranks[row] = ranks[copy - first];
-    p.log_probs[row] =
-        Softmax(p.max[row], p.log_sum[row], p.temperature[row]).log_prob(logit_of(row), p.ranks[row]);
-  }
+  for (int64_t copy = first; copy < last; ++copy)
+    p.ranks[p.sharing.row(distinct, copy)] = ranks[copy - first];
 }
 
 }  // namespace
@@ -93,15 +87,15 @@ void rank_tile(const RankTokens& p, int64_t distinct, int64_t first, int64_t las
 void run(const RankTokens& p, const ThreadPool& pool) {
   const int64_t copies = p.sharing.copies(), tiles = ceil_div(copies, scoring::kCpuRankTile);
   const int64_t tile = ceil_div(copies, tiles);
-  pool.for_ranges(p.rows / copies * tiles, (p.logits.n + tile) * 4 * kWeightCost,
-                  [&](int64_t begin, int64_t end) {
-                    for (int64_t i = begin; i < end; ++i) {
-                      const int64_t first = i % tiles * tile;
-                      with_logit_type(p.logits.type, [&](auto type) {
-                        rank_tile<type()>(p, i / tiles, first, std::min(first + tile, copies));
-                      });
-                    }
-                  });
+  const int64_t cost = (p.logits.n + tile) * 4 * kWeightCost;
+  pool.for_ranges(p.rows / copies * tiles, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t first = i % tiles * tile;
+      with_logit_type(p.logits.type, [&](auto type) {
+        rank_tile<type()>(p, i / tiles, first, std::min(first + tile, copies));
+      });
+    }
+  });
 }
 
 }  // namespace gatherops

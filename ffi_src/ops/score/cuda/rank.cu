@@ -88,14 +88,6 @@ __global__ void __launch_bounds__(kRankThreads)
   }
 }
 
-__global__ void __launch_bounds__(kRankThreads) find_log_probs(const __grid_constant__ RankTokens p) {
-  const int64_t row = int64_t{blockIdx.x} * kRankThreads + threadIdx.x;
-  if (row >= p.rows) return;
-  const Softmax softmax(load_option(p.max, row), load_option(p.log_sum, row),
-                        load_option(p.temperature, row));
-  p.log_probs[row] = softmax.log_prob(load_logit(p.chosen, map_entry(p.chosen.map, row)), p.ranks[row]);
-}
-
 }  // namespace
 
 void run(const RankTokens& p, Stream stream) {
@@ -103,7 +95,6 @@ void run(const RankTokens& p, Stream stream) {
   const RankPlan plan(distinct, p.sharing.copies(), p.logits.n, multiprocessors());
   check(cudaMemsetAsync(p.ranks, 0, p.rows * sizeof(int32_t), stream));
   launch(count_ahead, {distinct * plan.tiles * plan.spans, kRankThreads}, stream, p, plan);
-  launch(find_log_probs, {ceil_div(p.rows, kRankThreads), kRankThreads}, stream, p);
 }
 
 }  // namespace gatherops

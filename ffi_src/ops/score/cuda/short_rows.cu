@@ -33,9 +33,10 @@ __global__ void __launch_bounds__(kTeamBlock)
   const int64_t index = is_real ? team.in_grid() : p.rows - 1, entry = p.entry(index);
   const float temperature = load_option(p.temperature, entry);
   const int64_t token_entry = map_entry(p.token_map, entry);
+  prefetch_l2(static_cast<const std::byte*>(p.tokens.data) + token_entry * p.tokens.bytes);
   const TeamRow<kItems> row(team, p.logits, index, is_real);
-  const int64_t token = p.tokens[token_entry];
   const Softmax softmax = row.softmax(temperature);
+  const int64_t token = p.tokens[token_entry];
   team.sync();
   const float logit = p.chosen.data ? load_logit(p.chosen, map_entry(p.chosen.map, entry))
                                     : widen_logit(p.logits.type, row.slot(clamp(token, 0, p.logits.n - 1)));

@@ -70,7 +70,7 @@ void find_distributions(const Verify& p, const VerifyScratch& scratch, Workspace
   const auto find = [&](const Logits& logits, int64_t first, int64_t count) {
     with_logit_type(logits.type, [&](auto type) {
       const Rows rows{p, scratch, static_cast<uint32_t>(first)};
-      launch_rows(distribution_rows<type()>, nullptr, rows, count, logits, summaries, stream);
+      launch_rows(distribution_rows<type()>, rows, count, logits, summaries, stream);
     });
   };
   if (drafter_rows == 0 || p.drafter.type == p.target.type)
