@@ -52,6 +52,7 @@ SWEEP = Suite(
             for n in (128, 1024, 4096)
             for f in ("none", "p0.9")
         ),
+        *(_alone((2**24 // n, n), "f32", "p0.9").one_more(1) for n in (512, 2048)),
         *(_alone((rows, 18), "f32", "mixed").tenfold() for rows in (1, 100_000)),
         *(_alone((65536, 256), "f32", "p0.9").vary(2, data=data) for data in ("constant", "masked")),
         *(at(filter_logits, (10**6, n), "f32", filters="k2", data="random").one_more(1) for n in (1, 8)),

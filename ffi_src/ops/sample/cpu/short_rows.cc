@@ -45,7 +45,7 @@ class GroupSampler {
     for (int i = 0; i < group_.n; ++i) {
       for_each_lane([&](int l) {
         const uint32_t bits = group_.bits[i][l];
-        group_.bits[i][l] = is_kept(i, l) | is_void(group_.max[l]) ? bits : dropped;
+        group_.bits[i][l] = (is_kept(i, l) | is_void(group_.max[l])) ? bits : dropped;
       });
     }
     with_logit_type(p_.logits.type, [&](auto type) { group_.store<type()>(p_.filtered); });

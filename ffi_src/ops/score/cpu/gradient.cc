@@ -11,7 +11,7 @@ template <FloatType kType>
 void write_gradient(const SoftmaxGradient& p, const ThreadPool& pool) {
   using Row = LogitRow<kType>;
   const int64_t n = p.logits.n;
-  auto* gradient = static_cast<Row::Stored*>(p.gradient);
+  auto* gradient = static_cast<typename Row::Stored*>(p.gradient);
   pool.for_ranges(p.rows * n, kWeightCost, [&](int64_t begin, int64_t end) {
     for_row_parts(begin, end, n, [&](int64_t i, int64_t first, int64_t last) {
       const Row row(p.logits, i);

@@ -26,7 +26,7 @@ void run(const TopLogProbs& p, const ThreadPool& pool) {
   if (take_path("cpu.top_log_probs.short_rows", top_logits::suits_groups(p.logits.n, p.k)))
     return for_each_group(p, pool, [&](RowGroup& group) { select_in_group(p, group); });
   with_logit_type(p.logits.type, [&]<FloatType kType>(FloatTypeConstant<kType>) {
-    using Format = LogitRow<kType>::Format;
+    using Format = typename LogitRow<kType>::Format;
     const CpuBuffer<typename Format::Stored> values(p.distinct_rows() * p.k);
     const CpuBuffer<int32_t> positions(p.distinct_rows() * p.k);
     run(p.selection(values.data(), positions.data(), {}), pool);
