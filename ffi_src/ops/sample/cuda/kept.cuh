@@ -89,10 +89,14 @@ class Kept {
       if (is_sorted_) return;
     }
 
-    if (filters.top_k) cut_ = cut_for<kType>(Goal::of_count(filters.top_k), limit);
-    if (!filters.has_top_p()) return;
-    const Goal share = Goal::of_share(filters.top_p, has_both ? total() : row_total);
-    cut_ = cut_for<kType>(share, min(cut_, min_p_cut), has_both ? filters.top_k : kTooMany);
+    // First top_k and then top_p, in a loop so that the second finds its instructions in the cache.
+#pragma unroll 1
+    for (int step = !filters.top_k; step <= filters.has_top_p(); ++step) {
+      const bool follows = step && has_both;
+      const Goal goal =
+          step ? Goal::of_share(filters.top_p, follows ? total() : row_total) : Goal::of_count(filters.top_k);
+      cut_ = cut_for<kType>(goal, step ? min(cut_, min_p_cut) : limit, follows ? filters.top_k : kTooMany);
+    }
   }
 
   // The first pass has left two floats in each tile's sum: its maximum, and its weight relative to that.

@@ -82,8 +82,8 @@ constexpr uint32_t kFinalists = 2 * kWarp;
 // or 1 if `unit` is 0. Histograms narrow the range to a few finalists, which are then ranked one by one.
 // It is not inlined, so that top_p after top_k finds its instructions in the cache.
 template <FloatType kType>
-__device__ __noinline__ Rank select_in_list(uint32_t listed, uint32_t at_most, Key begin, Key end, float unit,
-                                            uint32_t threshold) {
+__device__ __forceinline__ Rank select_in_list(uint32_t listed, uint32_t at_most, Key begin, Key end,
+                                               float unit, uint32_t threshold) {
   const Row<kType> row = shared<Row<kType>>();
   constexpr uint32_t kBits = 9;
   __shared__ Key keys[kFinalists];
