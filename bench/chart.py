@@ -50,6 +50,7 @@ def draw(run: dict[str, Any]) -> str:
 
 if __name__ == "__main__":
     runs = [results.load(results.FOLDER / f"{suite}.json") for suite in _SUITES]
+    devices = " and ".join(sorted({run["device"] for run in runs}))
     CHART.write_text(
-        draw(runs[0] | {"rows": {name: row for run in runs for name, row in run["rows"].items()}})
+        draw({"device": devices, "rows": {n: row for run in runs for n, row in run["rows"].items()}})
     )

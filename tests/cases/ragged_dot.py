@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from calls import N, Work, X, some_ids, summands
-from support import same_bits
+from support import path_log, same_bits
 
 import jax_gatherops as go
 
@@ -67,7 +67,9 @@ def check_decoding(kernels, tokens, groups, width, hidden, form):
         down,
     )
     assert ("@gatherops_expert_decode" in layer.lower(*args, first=2).as_text()) == (kernels.name == "cuda")
-    got = layer(*args, first=2)
+    with path_log(kernels.name) as taken:
+        got = jax.block_until_ready(layer(*args, first=2))
+    kernels.paths_taken |= taken
     assert got.dtype == dtype and np.linalg.norm(np.float64(got) - want) <= 1e-2 * np.linalg.norm(want)
     same_bits(layer(*args, first=2), got)
 

@@ -21,7 +21,7 @@ constexpr int kPortableBlocksPerProcessor = 2;
 
 // The tiles that run at the same time lie in a band of this many rows of tiles. They then share so many of
 // their operands that those stay in L2.
-constexpr int kBandTiles = 16;
+constexpr int kBandTiles = 8;
 
 // Each block stays with one entry of the batch, and takes its tiles in turn with that entry's other blocks.
 inline int blocks_per_entry(const RaggedDot& p, Tiling tiling, int resident_blocks) {

@@ -29,8 +29,6 @@ struct RaggedDot {
   Batched sizes;  // int32 [entries, groups]
   std::byte* out;
   Workspace scratch;  // batch * scratch_size(), for a counter of each entry's tiles
-  int dynamic = 1, even = 1;
-  unsigned band = 8;  // TUNE
 
   static ScratchSize scratch_size() { return ScratchSize::exactly(Workspace::kAlignment); }
 

@@ -13,8 +13,8 @@
 namespace gatherops {
 namespace {
 
-constexpr int kStrip = ExpertDecode::kStrip, kVector = 8;
-constexpr int kOutputThreads = 256;
+constexpr int kStrip = ExpertDecode::kStrip, kVector = 8, kStripLanes = kStrip / kVector;
+constexpr int kHiddenThreads = 512, kOutputThreads = 256;
 constexpr int kLoadsInFlight = 16;  // of each thread
 
 template <class T>
@@ -33,11 +33,10 @@ __device__ int expert_of(const ExpertDecode& p, int visit) {
 
 // Multiplies `vector` by kCount strips of `rows` rows, of which the first `columns` columns exist. Threads 0
 // to kStrip - 1 get the results of their column.
-template <int kThreads, int kStrip, int kCount, class T, class V>
+template <int kThreads, int kCount, class T, class V>
 __device__ void multiply_strips(const V* vector, const T* const (&strips)[kCount], int64_t pitch, int rows,
                                 int columns, float (&results)[kCount]) {
-  constexpr int kStripLanes = kStrip / kVector, kRowStep = kThreads / kStripLanes,
-                kRowsInFlight = kLoadsInFlight / kCount;
+  constexpr int kRowStep = kThreads / kStripLanes, kRowsInFlight = kLoadsInFlight / kCount;
   const int column = threadIdx.x % kStripLanes * kVector;
   uintptr_t address_bits = pitch * sizeof(T) | columns * sizeof(T);
   for (const T* strip : strips) address_bits |= reinterpret_cast<uintptr_t>(strip);
@@ -87,10 +86,10 @@ __device__ void multiply_strips(const V* vector, const T* const (&strips)[kCount
   }
 }
 
-template <class T, int kHiddenThreads, int kStrip>
-__global__ void __launch_bounds__(kHiddenThreads, 512 / kHiddenThreads)
+template <class T>
+__global__ void __launch_bounds__(kHiddenThreads)
     find_hidden_rows(const __grid_constant__ ExpertDecode p, DecodeScratch scratch) {
-  const int64_t counters = p.tokens * ceil_div(p.width, ExpertDecode::kStrip);
+  const int64_t counters = p.tokens * ceil_div(p.width, kStrip);
   for (int64_t i = threadIdx.x; blockIdx.x == 0 && i < counters; i += kHiddenThreads) scratch.finished[i] = 0;
 
   const int visits = p.tokens * p.k, visit = blockIdx.x % visits, first = blockIdx.x / visits * kStrip;
@@ -100,8 +99,8 @@ __global__ void __launch_bounds__(kHiddenThreads, 512 / kHiddenThreads)
   const T* const strips[] = {static_cast<const T*>(p.gate) + corner,
                              static_cast<const T*>(p.linear) + corner};
   float products[2];
-  multiply_strips<kHiddenThreads, kStrip>(static_cast<const T*>(p.x) + int64_t{visit / p.k} * p.width, strips,
-                                          p.up_pitch, p.width, columns, products);
+  multiply_strips<kHiddenThreads>(static_cast<const T*>(p.x) + int64_t{visit / p.k} * p.width, strips,
+                                  p.up_pitch, p.width, columns, products);
   if (threadIdx.x >= columns) return;
   const auto [gate, linear] = products;
   scratch.hidden[int64_t{visit} * p.hidden + first + threadIdx.x] =
@@ -119,8 +118,8 @@ __global__ void __launch_bounds__(kOutputThreads, 2)
   float output[1] = {};
   if (expert >= 0) {
     const T* const strips[] = {static_cast<const T*>(p.down) + int64_t{expert} * p.hidden * p.width + first};
-    multiply_strips<kOutputThreads, kStrip>(scratch.hidden + int64_t{visit} * p.hidden, strips, p.width,
-                                            p.hidden, columns, output);
+    multiply_strips<kOutputThreads>(scratch.hidden + int64_t{visit} * p.hidden, strips, p.width, p.hidden,
+                                    columns, output);
   }
   if (threadIdx.x < columns) {
     scratch.outputs[int64_t{visit} * p.width + column] = output[0];
@@ -141,13 +140,7 @@ void decode(const ExpertDecode& p, Stream stream) {
   Workspace workspace = p.scratch;
   const DecodeScratch scratch(workspace, p.tokens, p.k, p.width, p.hidden);
   const int visits = p.tokens * p.k;
-  const int v = getenv("T_STRIP") ? atoi(getenv("T_STRIP")) : 0;  // TUNE
-  if (v == 0)
-    launch(find_hidden_rows<T, 512, 64>, {visits * ceil_div(p.hidden, 64), 512}, stream, p, scratch);
-  if (v == 1)
-    launch(find_hidden_rows<T, 256, 32>, {visits * ceil_div(p.hidden, 32), 256}, stream, p, scratch);
-  if (v == 2)
-    launch(find_hidden_rows<T, 128, 16>, {visits * ceil_div(p.hidden, 16), 128}, stream, p, scratch);
+  launch(find_hidden_rows<T>, {visits * ceil_div(p.hidden, kStrip), kHiddenThreads}, stream, p, scratch);
   launch(find_outputs<T>, {visits * ceil_div(p.width, kStrip), kOutputThreads}, stream, p, scratch);
 }
 

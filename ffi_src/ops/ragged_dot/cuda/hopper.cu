@@ -46,8 +46,6 @@ __device__ uint32_t swizzled(int line, int chunk) {
   return line * kLineBytes + (chunk ^ line % 8) * 2 * kChunk;
 }
 
-int tune(const char* name, int value) { return getenv(name) ? atoi(getenv(name)) : value; }  // TUNE
-
 struct Tensors {
   CUtensorMap a, b, out;
 };
@@ -87,8 +85,7 @@ struct Mailbox {
     posted().wait(parity);
     parity ^= 1;
     const unsigned next = __shfl_sync(kAllLanes, number(), 0);
-    __syncwarp();
-    if (is_elected()) taken().arrive();
+    taken().arrive();
     return next;
   }
 };
@@ -134,10 +131,6 @@ __device__ void load_tiles(const RaggedDot& p, const Tensors& tensors, Ring ring
                  ring.box(i), ring.loaded());
       }
     }
-    if (!p.dynamic) {
-      number += blocks;
-      continue;
-    }  // TUNE
     number = blocks + __shfl_sync(kAllLanes, lane_index() == 0 ? atomicAdd(drawn, 1) : 0, 0);
   }
 }
@@ -266,7 +259,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     own.consumed().init(kMultiplyingWarps);
     if (const Mailbox mailbox{ring.shared + kMailboxAt}; threadIdx.x == 0) {
       mailbox.posted().init(1);
-      mailbox.taken().init(kMultiplyingWarps);
+      mailbox.taken().init(kMultiplyingWarps * kWarp);
     }
     publish_shared();
   }
@@ -295,7 +288,7 @@ CUtensorMap tensor(const std::byte* data, std::array<cuuint64_t, 3> sizes, cuuin
   const CUresult status =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<std::byte*>(data), sizes.data(), strides,
              box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CUtensorMapL2promotion(tune("T_PROMO", 0)), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS)
     throw std::runtime_error("CUDA refused a tensor map: " + std::to_string(status));
   return map;
@@ -340,9 +333,7 @@ bool suits_hopper(const RaggedDot& p) {
          device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 && max_shared_bytes() >= kSharedBytes;
 }
 
-void multiply_on_hopper(const RaggedDot& given, Stream stream) {
-  RaggedDot p = given;  // TUNE
-  p.dynamic = tune("T_DYN", 1), p.band = tune("T_BAND", 8), p.even = tune("T_EVEN", 1);
+void multiply_on_hopper(const RaggedDot& p, Stream stream) {
   auto* drawn = Workspace(p.scratch).take<unsigned>(p.batch);
   check(cudaMemsetAsync(drawn, 0, p.batch * sizeof *drawn, stream));
   const Tensors tensors = tensors_of(p);

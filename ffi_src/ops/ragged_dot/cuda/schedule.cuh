@@ -44,10 +44,8 @@ class Schedule {
 
     const unsigned down = tiles_down(tile.end - tile.begin), across = tiles_across();
     const unsigned own = number - __shfl_sync(kAllLanes, tiles_end_, lane) + down * across;
-    const unsigned bands = (down + p_.band - 1) / p_.band,
-                   band = p_.even ? (down + bands - 1) / bands : p_.band;
-    const unsigned top = own / (band * across) * band, in_band = own - top * across;
-    const unsigned height = min(down - top, band);
+    const unsigned top = own / (kBandTiles * across) * kBandTiles, in_band = own - top * across;
+    const unsigned height = min(down - top, unsigned{kBandTiles});
     tile.m = (top + in_band % height) * kTileM;
     tile.n = in_band / height * kTileN;
     return true;
