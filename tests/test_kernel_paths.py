@@ -12,7 +12,9 @@ def needing_other_hardware(platform):
     newest = newest_architecture()
     return {
         *["sort.cluster", "sort.cluster_packed", "sample.cluster"] * (newest < 900),
-        *[NEWER_THAN_T4, "sample.shared_summaries"] * (newest < 800),
+        *["ragged_dot.hopper"] * (newest != 900),
+        *[NEWER_THAN_T4, "sample.shared_summaries", "ragged_dot.portable", "expert_decode.strips"]
+        * (newest < 800),
     }
 
 

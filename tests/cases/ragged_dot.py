@@ -7,6 +7,7 @@ from calls import N, Work, X, some_ids, summands
 from support import path_log, same_bits
 
 import jax_gatherops as go
+from jax_gatherops._src.shared.grouped import has_kernel
 
 
 def whole_numbers(rng, shape, dtype):
@@ -66,7 +67,9 @@ def check_decoding(kernels, tokens, groups, width, hidden, form):
         tuple(np.split(up, 2, 2)) if form == "pair" else up,
         down,
     )
-    assert ("@gatherops_expert_decode" in layer.lower(*args, first=2).as_text()) == (kernels.name == "cuda")
+    assert ("@gatherops_expert_decode" in layer.lower(*args, first=2).as_text()) == has_kernel(
+        kernels.name, dtype
+    )
     with path_log(kernels.name) as taken:
         got = jax.block_until_ready(layer(*args, first=2))
     kernels.paths_taken |= taken
