@@ -67,7 +67,7 @@ struct TablePlan {
     constexpr int kMostBitsToFillGpu = 4, kLeastIdsOfBlock = 512;
     constexpr int kIdsOfThread = 2, kLanes = 32, kWorthHashing = 3;
     constexpr int kMostToPrefetch = 8 * kMaxThreads;
-    constexpr int kCachedLogits = 2048;  // for each multiprocessor, at a line of the L2 cache each
+    constexpr int kCachedLogits = 4096;  // of a block, for which the L2 cache has lines
 
     while (class_bits < kMostBitsToFillGpu && p.rows << (class_bits + 1) <= processors &&
            p.listed() >> (class_bits + 1) >= kLeastIdsOfBlock) {
@@ -82,8 +82,7 @@ struct TablePlan {
       if (shared_bytes <= shared_room) break;
     }
     threads = clamp(std::bit_ceil<uint32_t>(p.listed() / kIdsOfThread), kLanes, kMaxThreads);
-    prefetches = is_hashed && p.listed() <= kMostToPrefetch &&
-                 p.rows * p.listed() <= int64_t{kCachedLogits} * processors;
+    prefetches = is_hashed && p.listed() <= kMostToPrefetch && p.listed() >> class_bits <= kCachedLogits;
   }
 };
 
@@ -100,13 +99,18 @@ struct FusedPlan {
   int64_t shared_bytes;
 
   FusedPlan(const EditLogits& p, int processors, int shared_room) {
-    constexpr int kMostIdsOfToken = 4;  // that all the blocks of a row read together
+    constexpr int kMostIdsOfToken = 4;                       // that all the blocks of a row read together
+    constexpr int kMostTokensOfId = 40, kFewLogits = 32768;  // the latter for each multiprocessor
     constexpr int kLeastSlots = 2048, kSlotsOfThread = 16, kIdsOfThread = 4, kReservedBytes = 1024;
 
     const auto size = [&] { return TokenClass{0, class_bits}.size(p.n + kMostSkew); };
     const auto ids_read = [&] { return int64_t{p.listed()} << class_bits; };
     while (size() * slot_bytes(p) > shared_room) ++class_bits;
-    suits = ids_read() <= int64_t{kMostIdsOfToken} * p.n;
+    // A slot for each token pays if the rows list many of them, or if a second launch would be most of the
+    // time.
+    const bool is_dense = int64_t{p.listed()} * kMostTokensOfId >= p.n;
+    const bool is_small = p.rows * p.n <= int64_t{kFewLogits} * processors;
+    suits = (is_dense || is_small) && ids_read() <= int64_t{kMostIdsOfToken} * p.n;
 
     const auto is_too_large = [&] {
       return size() * slot_bytes(p) > shared_room / kResident - kReservedBytes;

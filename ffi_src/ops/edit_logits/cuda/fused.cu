@@ -1,10 +1,10 @@
 // edit_logits with both a mask and listed ids, in one pass over the logits.
 //
-// Apart, the listed logits would cost as much as the mask: each is a cache line of its own, read and written
-// back. Here a block gathers the marks of one class of a row's tokens (see table.cuh), while the logits that
-// its mask will need are on their way to the L2 cache. It masks them by vectors as mask.cu does. Then each
-// thread edits the marked logits of its own vectors, which are still cached. It is chosen unless the blocks
-// of a row together would read far more ids than the row has logits.
+// Apart, a long history would cost as much as the mask, since each of its logits is a cache line that is read
+// and written back. Here a block gathers the marks of one class of a row's tokens (see table.cuh), while the
+// logits that its mask will need are on their way to the L2 cache. It masks them by vectors as mask.cu does.
+// Then each thread edits the marked logits of its own vectors, which are still cached. It is chosen for long
+// histories, and for batches so small that a second launch would show.
 #include "base/paths.h"
 #include "ops/edit_logits/cuda/table.cuh"
 
