@@ -25,7 +25,8 @@ _LEAST_GAIN = 1.15
 
 Inputs = dict[str, list[Point]]
 
-gather_grad, multiplex_grad, repeat_grad, ragged_grad = map(gradient, (gather_idx, multiplex, repeat, ragged))
+gather_grad, multiplex_grad = gradient(gather_idx), gradient(multiplex)
+repeat_grad, ragged_grad = gradient(repeat), gradient(ragged)
 
 
 def _sample(shape: tuple[int, int], dtype: str, filters: str) -> Point:

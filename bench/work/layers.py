@@ -97,7 +97,13 @@ def _pallas(x: Array, matrices: Array, sizes: Array) -> Array:
     """JAX's own kernel for Hopper. It has no default tiles, and these are not tuned to a row."""
     from jax.experimental.pallas.ops.gpu import ragged_dot_mgpu
 
-    tiles = {"block_m": 128, "block_n": 128, "block_k": 64, "max_concurrent_steps": 4, "grid_block_n": 8}
+    tiles: dict[str, Any] = {
+        "block_m": 128,
+        "block_n": 128,
+        "block_k": 64,
+        "max_concurrent_steps": 4,
+        "grid_block_n": 8,
+    }
     return ragged_dot_mgpu.ragged_dot(x, matrices, group_sizes=sizes, **tiles)
 
 

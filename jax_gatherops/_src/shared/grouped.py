@@ -1,6 +1,5 @@
 """The two grouped matmuls. The derivatives of each are made of both, so those of any order work."""
 
-import functools
 import math
 from typing import Any
 
@@ -42,6 +41,7 @@ class _Grouped(Op):
             return lambda *operands, loops, **params: [way(*operands, **params)]
 
         super().__init__(target, "ragged_dot", signature, oracle(in_blocks))
+        self._looped = Composite(target, "ragged_dot", signature, oracle(in_blocks))
         self._batched = Composite(target, "ragged_dot", signature, oracle(in_a_batch))
 
     def _lower(self, platform: str, ctx: Any, *values: Any, vmap_rank: int, **params: Any) -> Any:
@@ -52,7 +52,7 @@ class _Grouped(Op):
         elif is_fast and platform == "cuda" and suits_a_batch(x.shape[-2], sizes.shape[-1], matrix_size):
             lower = self._batched._lower
         else:
-            lower = functools.partial(Composite._lower, self)
+            lower = self._looped._lower
         return lower(platform, ctx, *values, vmap_rank=vmap_rank, **params)
 
 

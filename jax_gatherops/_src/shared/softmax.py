@@ -22,7 +22,7 @@ from jax_gatherops._src.core import moves
 from jax_gatherops._src.core.derivatives import fold_shared, is_zero, sum_shared
 from jax_gatherops._src.core.primitive import Composite, Op, lower_fun
 from jax_gatherops._src.core.sharding import with_result_shardings
-from jax_gatherops._src.core.signature import Signature, Split
+from jax_gatherops._src.core.signature import Labels, Signature, Split
 from jax_gatherops._src.shared import vocabulary
 from jax_gatherops._src.shared.gather import scatter_add
 from jax_gatherops._src.shared.logits import option_labels
@@ -109,7 +109,9 @@ def _plain_moments(
 
 def _gradient(logits: Array, temperature: Array, *_: Array) -> Signature:
     rows = tuple(range(logits.ndim - 1))
-    row, picks, option = (*rows, VOCABULARY), (*rows, "k"), option_labels(temperature, logits)
+    row: Labels = (*rows, VOCABULARY)
+    picks: Labels = (*rows, "k")
+    option = option_labels(temperature, logits)
     return Signature(
         [row, option, rows, rows, rows, picks, picks, option],
         [(row, logits.dtype)],

@@ -1,6 +1,7 @@
 """``lax.ragged_dot`` and its gradients, which XLA turns into one dense product over all groups."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -77,7 +78,11 @@ class RaggedDot(Rule):
         batch, result = self._batch, self.eqn.outvars[0].aval
         a, b = lined_up(a.astype(self._dtype), self._a, [*batch, "row", "term"]), b.astype(self._dtype)
         sizes = clamp(sizes, a.shape[-2]).reshape((1,) * (a.ndim - 1 - sizes.ndim) + sizes.shape)
-        params = {"vmap_rank": len(batch), "precision": self.params["precision"] or "default", "loops": False}
+        params: dict[str, Any] = {
+            "vmap_rank": len(batch),
+            "precision": self.params["precision"] or "default",
+            "loops": False,
+        }
         if self._is_outer:
             (out,) = OUTER.bind(a, lined_up(b, self._b, [*batch, "row", "column"]), sizes, **params)
             out = jnp.moveaxis(out, len(batch), 0)
