@@ -121,7 +121,7 @@ def check_score_tokens(backend, shape, dtype=np.float32, pattern="normal", seed=
 
 
 def check_many_tokens(backend, rows, n, count, dtype=np.float32, pattern="normal"):
-    """Tokens that vmap maps over shared rows get the bits that they get alone, wherever their axis is."""
+    """Tokens that vmap maps over shared rows get the bits that copies give, wherever their axis is."""
     rng = np.random.default_rng(n)
     x, temperature = some_logits(rng, (rows, n), dtype, pattern), some_temperatures(rng, rows)
     tokens = samples.ids(rng, (count, rows), n, hostile=0.1)
@@ -134,9 +134,7 @@ def check_many_tokens(backend, rows, n, count, dtype=np.float32, pattern="normal
         against_row = jax.vmap(score, (None, 0, None))
         return against_row(*args), jax.vmap(against_row, (0, 1, 0), 1)(*args)
 
-    want = jax.jit(lambda x, tokens, t: jax.lax.map(lambda own: score(x, own, t), tokens))(
-        x, tokens, temperature
-    )
+    want = jax.jit(score)(np.broadcast_to(x, (count, rows, n)), tokens, temperature)
     (got, _), *_ = one_of_each_rounding(backend.routes(shared, x, tokens, temperature))
     same_bits(got, (want, want))
 

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from cases import accelerate, reductions, search, selection
+from cases import accelerate, reductions, score, search, selection
 from every_call import CALLS
 
 import jax_gatherops as go
@@ -28,8 +28,8 @@ def good_calls():
         patch.setattr(custom_call, "call", record)
         for c in CALLS.values():
             jax.jit(jax.value_and_grad(c.loss(go)) if c.differentiable else c.on(go)).lower(*c.make())
-        # accelerate leaves small calls to XLA.
-        for work in (accelerate.WORK | reductions.WORK | search.WORK | selection.WORK).values():
+        # accelerate leaves small calls to XLA, and only many tokens are scored together.
+        for work in (accelerate.WORK | reductions.WORK | score.WORK | search.WORK | selection.WORK).values():
             jax.jit(work.f, static_argnums=0).lower(go, *work.make(np.random.default_rng(0)))
     # This name of the same handler is lowered only for a GPU.
     found.setdefault("gatherops_scatter_sum_many_v1", found["gatherops_scatter_sum_v1"])

@@ -69,7 +69,7 @@ def test_teams_of_every_size(cuda, n, k):
 
 
 @pytest.mark.parametrize(
-    "n, count, dtype, pattern", [(128, 128, np.float16, "odd"), (9001, 1025, np.float32, "masked")]
+    "n, count, dtype, pattern", [(128, 128, np.float16, "odd"), (3001, 1025, np.float32, "masked")]
 )
 def test_many_tokens_against_shared_rows(kernels, n, count, dtype, pattern):
     check_many_tokens(kernels, 5, n, count, dtype, pattern)

@@ -8,7 +8,8 @@
 
 namespace gatherops::sampling {
 
-// Whether a team of threads takes a row into its registers. It visits every logit once for each of its bits.
+// Whether a team of threads takes a row into its registers. The limit is in bytes, because a
+// bisection takes a step for each bit of a logit.
 constexpr bool suits_team(int64_t n, int logit_bytes) { return n * logit_bytes <= 2 * kMaxTeamRow; }
 
 // Whether such a team sorts its row to find the cut. For a larger one, bisection is quicker.
