@@ -83,3 +83,17 @@ def test_a_large_sum_repeats_and_stores_no_rows(cuda):
     assert "gatherops_gathered_sum" in f.as_text() and f.memory_analysis().temp_size_in_bytes < 2**26
     same_bits(f(x, w, s, t), f(x, w, s, t))
     np.testing.assert_allclose(f(x, w, s, t), segment_sum(w * x[s], t, 5000), atol=1e-3)
+
+
+def test_two_calls_of_nested_jits_are_two_values(kernels, lowered):
+    inner = jax.jit(lambda ids: ids - 1)
+    outer = jax.jit(lambda ids: inner(ids))
+
+    @jax.jit
+    def pick(x, a, b):
+        return x.at[jnp.where(a < 0, b + 12, b)].get(mode="clip", wrap_negative_indices=False)
+
+    def f(x, s, t):
+        return segment_sum(pick(x, outer(s), outer(t)), t, 10)
+
+    same_bits(*(jax.jit(g)(TABLE, SOURCES, TARGETS) for g in (go.accelerate(f), f)))

@@ -34,6 +34,11 @@ class Scope:
     def enter(self, jaxpr: Any, arguments: Sequence[Atom | None]) -> "Scope":
         return Scope(Program(getattr(jaxpr, "jaxpr", jaxpr)), self, tuple(arguments))
 
+    @property
+    def calls(self) -> list[list[int]]:
+        """The arguments of each call that leads here, which tell apart the uses of one cached jaxpr."""
+        return [*self.outer.calls, list(map(id, self.arguments))] if self.outer else []
+
 
 class Term:
     """A value in a jaxpr, with a label for each of its dimensions. By default they are 0, 1, 2 and so on."""
@@ -127,7 +132,7 @@ class Term:
 
     def is_same(self, other: "Term") -> bool:
         a, b = self.source, other.source
-        return a.atom is b.atom and a.labels == b.labels and a.scope.arguments == b.scope.arguments
+        return a.atom is b.atom and a.labels == b.labels and a.scope.calls == b.scope.calls
 
     def fits(self, pattern: Any, found: dict[str, "Term"]) -> bool:
         """Whether it is computed as the pattern says.
