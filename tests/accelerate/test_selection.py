@@ -127,3 +127,9 @@ def test_an_export_for_a_platform_without_kernels_sorts_there():
     assert "@gatherops_select" in exported.mlir_module() and "stablehlo.sort" in exported.mlir_module()
     with jax.default_device(jax.devices("cpu")[0]):
         np.testing.assert_array_equal(exported.call(x), np.nanmedian(x, 1))
+
+
+def test_a_gather_from_the_first_row_alone_needs_the_sort(kernels):
+    x = np.random.default_rng(0).normal(size=(128, 9000)).astype(np.float32)
+    numbers = lax.GatherDimensionNumbers((), (0, 1), (1,))
+    check(lambda x: lax.gather(lax.sort(x), np.int32([[5]]), numbers, (1, 1), mode="clip"), x)

@@ -67,6 +67,8 @@ def _gather_as_pick(source: Term, eqn: Equation) -> Pick | None:
             indexes.append(part)
         labels[d] = label
     is_whole = all(slice_sizes[d] == shape[d] for d in sliced if d not in numbers.start_index_map)
+    if any(n != 1 and d not in labels for d, n in enumerate(shape)):
+        return None  # it reads only the first slice along a dimension that is collapsed and not indexed
     picked = Term(source.scope, array, [labels.get(d) for d in range(len(shape))])
     named = [label for label in picked.labels if label is not None]
     return (
