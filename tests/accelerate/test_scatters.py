@@ -128,8 +128,10 @@ def test_what_no_update_reaches_keeps_its_bits(kernels, everywhere, method):
     check(lambda x, u: getattr(x.at[abs(IDS) % 14], method)(u), start, numbers(3, 200, dtype=np.float32))
 
 
-def test_an_infinite_update_reaches_only_its_ids(kernels, everywhere):
-    check(lambda i: jnp.zeros(40).at[i].add(jnp.inf), IDS)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_an_infinite_update_reaches_only_its_ids(kernels, everywhere, dtype):
+    check(lambda i: jnp.zeros(40).astype(dtype).at[i].add(jnp.inf), IDS)
 
 
 @pytest.mark.parametrize("form", ["two_axes", "part_of_a_row", "one_update"])

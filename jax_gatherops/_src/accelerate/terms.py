@@ -115,8 +115,8 @@ class Term:
             return np.asarray(atom.val).astype(self.aval.dtype)
         if self.op == "convert_element_type" and (value := self.operands()[0].constant()) is not None:
             with np.errstate(all="ignore"):
-                converted = value.astype(self.aval.dtype)  # NumPy and XLA may differ where that is not exact
-                return converted if _equal(converted.astype(value.dtype), value) else None
+                converted = _cast(value, self.aval.dtype)  # NumPy and XLA may differ where that is not exact
+                return converted if _equal(_cast(converted, value.dtype), value) else None
         return None
 
     @property
@@ -147,6 +147,11 @@ class Term:
         if self.op != pattern[0] or len(operands := self.operands()) != len(pattern) - 1:
             return False
         return all(operand.fits(part, found) for operand, part in zip(operands, pattern[1:]))
+
+
+def _cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Without NumPy's warning about a lost imaginary part."""
+    return (x if dtype.kind == "c" else x.real).astype(dtype)
 
 
 def _equal(a: Any, b: Any) -> bool:

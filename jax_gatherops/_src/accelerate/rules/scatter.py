@@ -139,7 +139,7 @@ class Scatter(Rule):
             (counts,) = SCATTER_REDUCE.bind(ids, updates=None, reduction=Reduction.SUM, **params)
             total = lax.slice_in_dim(updates, 0, 1, axis=rank)
             if reduction.adds_floats(total.dtype):
-                total = (widened(total) * counts.astype(widened(total).dtype)).astype(total.dtype)
+                total = _times(total, counts)
             elif reduction is Reduction.SUM:
                 return total * counts.astype(total.dtype)
             return jnp.where(counts > 0, total, reduction.neutral(total.dtype))
@@ -147,6 +147,13 @@ class Scatter(Rule):
             shape = (*layout.batch, layout.limit, layout.width)
             return scatter_add(updates, id_rule.apply(ids), shape, vmap_rank=rank, axis=0, clip=False)
         return SCATTER_REDUCE.bind(ids, updates=updates, reduction=reduction, **params)[0]
+
+
+def _times(x: Array, counts: Array) -> Array:
+    """A complex product would make a NaN beside an infinite part."""
+    if x.dtype.kind == "c":
+        return lax.complex(_times(x.real, counts), _times(x.imag, counts))
+    return (widened(x) * counts.astype(widened(x).dtype)).astype(x.dtype)
 
 
 def _add_to_few_rows(table: Array, ids: Array, updates: Array) -> list[Array]:
