@@ -140,3 +140,7 @@ def test_an_export_chooses_for_each_platform(platform):
     assert "@gatherops_lax_sort" in text and "stablehlo.sort" in text and "gatherops_accelerate =" not in text
     with jax.default_device(jax.devices("cpu")[0]):
         same_bits(exported.call(x), jnp.lexsort((x, x % 3)))
+
+
+def test_a_payload_of_less_than_a_byte(kernels):
+    check(lambda x: lax.sort((x, (x % 4).astype(jnp.float4_e2m1fn)))[1].astype(np.float32), X)

@@ -15,7 +15,7 @@ from jax_gatherops._src.core.signature import Dim
 
 
 def _as_bits(x: Array) -> Array:
-    is_narrow_float = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
+    is_narrow_float = jnp.issubdtype(x.dtype, jnp.floating) and jnp.finfo(x.dtype).bits in (8, 16)
     return lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}") if is_narrow_float else x
 
 
