@@ -7,6 +7,8 @@ import pytest
 from cases.gathered_sum import check_gathered_sum
 from cases.reductions import ID_PATTERNS
 from jax.ops import segment_sum
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
 from support import same_bits
 
 import jax_gatherops as go
@@ -97,3 +99,12 @@ def test_two_calls_of_nested_jits_are_two_values(kernels, lowered):
         return segment_sum(pick(x, outer(s), outer(t)), t, 10)
 
     same_bits(*(jax.jit(g)(TABLE, SOURCES, TARGETS) for g in (go.accelerate(f), f)))
+
+
+def test_a_table_that_is_sharded_over_one_device(kernels, lowered):
+    def f(x):
+        return segment_sum(x.at[SOURCES].get(out_sharding=P()), TARGETS, 10)
+
+    with jax.set_mesh(jax.make_mesh((1,), ("b",), (AxisType.Explicit,), devices=[jnp.zeros(1).device])):
+        same_bits(*(jax.jit(g)(jax.device_put(TABLE, P("b"))) for g in (go.accelerate(f), f)))
+    assert len(lowered) == 1

@@ -269,3 +269,23 @@ def test_meshes(everywhere, axis_type):
             got, want = check(f, ids, replaced=replaced)
             assert got.sharding.is_equivalent_to(want.sharding, got.ndim)
             assert _collectives(go.accelerate(f), ids) == _collectives(f, ids)
+
+
+def test_an_explicit_mesh_of_one_device(kernels, everywhere):
+    """Models that are written for many devices also run on one. JAX changes the mesh around such a gather."""
+
+    def loss(table, ids):
+        return jnp.sum(table.at[ids].get(out_sharding=P("b")) ** 2)
+
+    with jax.set_mesh(jax.make_mesh((1,), ("b",), (AxisType.Explicit,), devices=[jnp.zeros(1).device])):
+        table, ids = jax.device_put((numbers(10, 6, dtype=np.float32), IDS), (P("b"), P()))
+        check(jax.grad(loss), table, ids)
+        check(jax.sharding.auto_axes(lambda i: jnp.bincount(i, length=9), out_sharding=P()), ids.ravel())
+
+
+def test_two_index_axes_in_a_sharded_batch(everywhere):
+    with jax.set_mesh(mesh_of(AxisType.Explicit)):
+        x, ids = jax.device_put((numbers(4, 10, 7), IDS.reshape(4, -1)), P("b"))
+        f = jax.vmap(lambda x, i: x.at[i, i // 2].max(i))
+        check(f, x, ids)
+        assert _collectives(go.accelerate(f), x, ids) == _collectives(f, x, ids)

@@ -35,15 +35,23 @@ def rewrite(ctx: mlir.ModuleContext, jaxpr: Jaxpr, candidates: Sequence[JaxprEqn
         eqns = [eqn for eqn in candidates if eqn.primitive.name in rule_type.primitives]
         if not eqns:
             continue
-        program, left = Program(jaxpr, custom_call.partitioned_devices(ctx)), set(map(id, jaxpr.eqns))
+        program_under = functools.cache(
+            functools.partial(Program, jaxpr, custom_call.partitioned_devices(ctx))
+        )
+        left = set(map(id, jaxpr.eqns))
         replacements: dict[int, list[JaxprEqn]] = {}
         for eqn in eqns:
-            if id(eqn) in left and (rule := rule_type(eqn, program)).matches():
+            if id(eqn) in left and (rule := rule_type(eqn, program_under(_mesh_of(eqn)))).matches():
                 replacements |= _replacements(rule, _platforms_of(eqn, ctx))
         if replacements:
             eqns = [new for eqn in jaxpr.eqns for new in replacements.get(id(eqn), [eqn])]
             jaxpr = jaxpr.replace(eqns=_needed(eqns, jaxpr.outvars))
     return jaxpr
+
+
+def _mesh_of(eqn: JaxprEqn) -> jax.sharding.AbstractMesh:
+    with eqn.ctx.manager:
+        return jax.sharding.get_abstract_mesh()
 
 
 def _platforms_of(eqn: JaxprEqn, ctx: mlir.ModuleContext) -> Sequence[str]:
@@ -55,8 +63,9 @@ def _reason_to_leave(rule: Rule, platform: str) -> str | None:
         return "this build has no kernels for the device"
     if any(jax.dtypes.issubdtype(a.dtype, jax.dtypes.extended) for a in rule.avals):
         return "an operand holds PRNG keys"
-    if any(a.sharding.spec.unreduced or a.manual_axis_type.unreduced for a in rule.avals):
-        return "an operand is unreduced"
+    avals: list[Any] = [*rule.avals, *(x.aval for x in rule.eqn.outvars)]
+    if any(a.sharding.spec.unreduced or a.manual_axis_type.unreduced for a in avals):
+        return "an operand or a result is unreduced"
     return rule.reason_to_leave(platform)
 
 

@@ -93,8 +93,9 @@ class Term:
 
     @property
     def outermost(self) -> "Term | None":
-        """The earliest form of the value that the outermost jaxpr has. That can be a kernel's operand."""
-        return next((term for term in reversed(self._trail) if term.scope.outer is None), None)
+        """The earliest form of the value that the outermost jaxpr has, and that can be a kernel's operand."""
+        forms = (term for term in reversed(self._trail) if term.scope.outer is None)
+        return next((term for term in forms if term.scope.program.is_on_mesh(term.atom)), None)
 
     @property
     def op(self) -> str | None:

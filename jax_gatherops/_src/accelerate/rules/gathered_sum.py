@@ -85,7 +85,7 @@ class GatheredSum(Scatter):
             width >= 48 and self._layout.count * (width - 32) >= 2**26 and self._table_shape[0] <= INT32_MAX
         )
 
-    def lower(self, platform: str, *operands: Array) -> list[Array]:
+    def _compute(self, *operands: Array) -> list[Array]:
         (start, targets, *inputs), shape = operands, self._updates.aval.shape
 
         def as_matrix(i: int, whole: tuple[int, ...]) -> Array:

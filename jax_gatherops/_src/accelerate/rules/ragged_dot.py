@@ -11,6 +11,7 @@ from jax_gatherops._src.accelerate.picks import lined_up
 from jax_gatherops._src.accelerate.rules.rule import TOO_SMALL, Rule, is_symbolic
 from jax_gatherops._src.core.arguments import is_sortable
 from jax_gatherops._src.core.integers import INT32_MAX, clamp
+from jax_gatherops._src.core.sharding import with_result_shardings
 from jax_gatherops._src.shared.grouped import DOT, OUTER, has_kernel
 from jax_gatherops._src.shared.grouped_batches import suits_a_batch
 
@@ -74,7 +75,9 @@ class RaggedDot(Rule):
         return dtypes.pop() if len(dtypes) == 1 else np.dtype(f"f{max(4, *(d.itemsize for d in dtypes))}")
 
     def lower(self, platform: str, *operands: Array) -> list[Array]:
-        a, b, sizes = operands
+        return with_result_shardings(self._compute, [self.eqn.outvars[0].aval])(*operands)
+
+    def _compute(self, a: Array, b: Array, sizes: Array) -> list[Array]:
         batch, result = self._batch, self.eqn.outvars[0].aval
         a, b = lined_up(a.astype(self._dtype), self._a, [*batch, "row", "term"]), b.astype(self._dtype)
         sizes = clamp(sizes, a.shape[-2]).reshape((1,) * (a.ndim - 1 - sizes.ndim) + sizes.shape)

@@ -89,7 +89,7 @@ class Scatter(Rule):
         shape, indexed = self.avals[0].shape, self.params["dimension_numbers"].scatter_dims_to_operand_dims
         if any(shape[d] > np.iinfo(self.avals[1].dtype).max for d in indexed):
             return "its ids are too narrow for the table, and XLA's bounds then wrap around"
-        if layout.is_sharded or (self.program.devices > 1 and (mesh.empty or mesh.auto_axes)):
+        if self.program.devices > 1 and (layout.is_sharded or mesh.empty or mesh.auto_axes):
             return "its ids or its table may be sharded"
         return None if self._pays() else TOO_SMALL
 
@@ -111,6 +111,9 @@ class Scatter(Rule):
         return self._id_rule._replace(low=0, high=self._layout.limit - 1) if self._clips else self._id_rule
 
     def lower(self, platform: str, *operands: Array) -> list[Array]:
+        return with_result_shardings(self._compute, [self.eqn.outvars[0].aval])(*operands)
+
+    def _compute(self, *operands: Array) -> list[Array]:
         start, ids, updates = operands
         layout, reduction, id_rule = self._layout, self._reduction, self._id_rule
         ids = layout.ids(ids.reshape(self._id_shape))
@@ -126,8 +129,7 @@ class Scatter(Rule):
         if reduction.adds_floats(self._dtype) and not self._is_fresh:
             updates = widened(updates)  # so that the result is rounded only once
             if layout.limit > 4 * layout.count:
-                arrays = layout.table(start), id_rule.apply(ids), layout.updates(updates)
-                (table,) = with_result_shardings(_add_to_few_rows, [jax.typeof(arrays[0])])(*arrays)
+                table = _add_to_few_rows(layout.table(start), id_rule.apply(ids), layout.updates(updates))
                 return [layout.restore(table)]
         totals = layout.restore(self._totals(ids, layout.updates(updates), reduction, id_rule))
         return [(totals if self._is_fresh else _combine(reduction, start, totals)).astype(self._dtype)]
@@ -156,7 +158,7 @@ def _times(x: Array, counts: Array) -> Array:
     return (widened(x) * counts.astype(widened(x).dtype)).astype(x.dtype)
 
 
-def _add_to_few_rows(table: Array, ids: Array, updates: Array) -> list[Array]:
+def _add_to_few_rows(table: Array, ids: Array, updates: Array) -> Array:
     """Changes only the rows that the ids pick, so that XLA can do it in place. The updates may be wider."""
     if table.ndim > 2:
         return jax.vmap(_add_to_few_rows)(table, jnp.broadcast_to(ids, updates.shape[:-1]), updates)
@@ -166,7 +168,7 @@ def _add_to_few_rows(table: Array, ids: Array, updates: Array) -> list[Array]:
     first_places = lax.cummax(jnp.where(is_first, places, 0))
     totals = scatter_add(updates[order], first_places, updates.shape, vmap_rank=0, axis=0, clip=False)
     sums = _combine(Reduction.SUM, table.at[rows].get(mode="clip"), totals)
-    return [table.at[jnp.where(is_first, rows, limit)].set(sums, mode="drop")]
+    return table.at[jnp.where(is_first, rows, limit)].set(sums, mode="drop")
 
 
 def _combine(reduction: Reduction, start: Array, totals: Array) -> Array:
