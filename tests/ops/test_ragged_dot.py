@@ -200,3 +200,11 @@ def test_an_export_with_any_number_of_rows(kernels):
     stored = exporter(jax.ShapeDtypeStruct((rows, 16), x.dtype), matrices, sizes).serialize()
     got = jax.export.deserialize(stored).call(x, matrices, sizes)
     np.testing.assert_array_equal(np.float32(got), np.float32(numpy_products(*args)[0]))
+
+
+def test_an_export_with_any_number_of_groups():
+    (groups,) = jax.export.symbolic_shape("groups")
+    x, matrices, sizes, _ = args = arguments([70, 0, 130], 210, 16, 24, np.float32)
+    specs = (jax.ShapeDtypeStruct((groups, *a.shape[1:]), a.dtype) for a in (matrices, sizes))
+    exporter = jax.export.export(jax.jit(go.ragged_dot), platforms=("cpu", "cuda"))
+    np.testing.assert_array_equal(exporter(x, *specs).call(x, matrices, sizes), numpy_products(*args)[0])

@@ -9,17 +9,14 @@ import numpy as np
 from jax import Array, lax
 from jax.core import min_dim
 
+from jax_gatherops._src.core.integers import saturating_cumsum
 from jax_gatherops._src.core.moves import widened
 from jax_gatherops._src.core.signature import Dim
 
 
 def group_ends(sizes: Array, rows: Dim) -> Array:
     """The row behind each group. No sum overflows, since each stops at the last row."""
-    limit = jnp.asarray(rows, np.uint32)
-    ends = lax.associative_scan(
-        lambda a, b: jnp.minimum(a + b, limit), jnp.clip(sizes, 0, rows).astype(np.uint32)
-    )
-    return ends.astype(np.int32)
+    return saturating_cumsum(sizes, rows).astype(np.int32)
 
 
 def block_rows(rows: Dim, groups: Dim) -> Dim:
