@@ -108,3 +108,15 @@ def test_a_table_that_is_sharded_over_one_device(kernels, lowered):
     with jax.set_mesh(jax.make_mesh((1,), ("b",), (AxisType.Explicit,), devices=[jnp.zeros(1).device])):
         same_bits(*(jax.jit(g)(jax.device_put(TABLE, P("b"))) for g in (go.accelerate(f), f)))
     assert len(lowered) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.skipif("cuda" not in go.backends(), reason="built without CUDA")
+def test_a_table_that_is_broadcast_to_a_symbolic_length():
+    def f(like, row, ids):
+        table = jnp.broadcast_to(row, like.shape)
+        return segment_sum(table.at[ids].get(wrap_negative_indices=False), ids, 10)
+
+    shapes = (jax.export.symbolic_shape("rows, 128"), np.float32), ((128,), np.float32), ((2**20,), np.int32)
+    traced = jax.jit(go.accelerate(f)).trace(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
+    assert "gatherops_gathered_sum" in traced.lower(lowering_platforms=("cuda",)).as_text()

@@ -144,3 +144,16 @@ def test_an_export_chooses_for_each_platform(platform):
 
 def test_a_payload_of_less_than_a_byte(kernels):
     check(lambda x: lax.sort((x, (x % 4).astype(jnp.float4_e2m1fn)))[1].astype(np.float32), X)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.skipif("cuda" not in go.backends(), reason="built without CUDA")
+def test_k_of_zero_leaves_the_other_ops_accelerated():
+    f = jax.jit(go.accelerate(lambda x: (lax.top_k(x, 0), lax.sort(x))))
+    assert "gatherops_lax_sort" in f.trace(X).lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="JAX's top_k refuses a reduced operand")
+def test_a_reduced_operand():
+    with jax.set_mesh(mesh_of(AxisType.Explicit)):
+        check(lambda x: lax.top_k(x, 3), jax.device_put(X, P(reduced={"b"})))

@@ -15,7 +15,7 @@ from jax_gatherops._src.accelerate.kernels.reductions import IdRule
 from jax_gatherops._src.accelerate.picks import lined_up
 from jax_gatherops._src.accelerate.rules.scatter import Scatter, unwrapped
 from jax_gatherops._src.accelerate.terms import Term
-from jax_gatherops._src.core.integers import INT32_MAX
+from jax_gatherops._src.core.integers import is_wide
 
 _Mode = lax.GatherScatterMode
 
@@ -82,7 +82,7 @@ class GatheredSum(Scatter):
         """The sort costs as much as XLA's atomics on about 32 columns."""
         width = self._layout.width
         return (
-            width >= 48 and self._layout.count * (width - 32) >= 2**26 and self._table_shape[0] <= INT32_MAX
+            width >= 48 and self._layout.count * (width - 32) >= 2**26 and not is_wide(self._table_shape[0])
         )
 
     def _compute(self, *operands: Array) -> list[Array]:

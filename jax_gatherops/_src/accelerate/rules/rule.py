@@ -78,7 +78,7 @@ def reason_against_keys(x: ShapedArray, axis: int) -> str | None:
     """Why the kernels cannot order the elements along this axis."""
     if not is_sortable(x):
         return f"the kernels take no {x.dtype} keys"
-    if x.sharding.spec[axis]:
+    if x.sharding.spec.partitions[axis]:
         return "its axis is sharded"
     if is_symbolic(x.shape[axis]):
         return "its length is symbolic"

@@ -61,7 +61,9 @@ class Scatter(Rule):
         """XLA fuses the wrapping of ids into its scatter. The kernel does it too, which spares a pass."""
 
         def dimensions(term: Term) -> list[tuple[Any, Any]]:
-            return [pair for pair in zip(term.labels, term.aval.sharding.spec) if pair[0] is not None]
+            return [
+                pair for pair in zip(term.labels, term.aval.sharding.spec.partitions) if pair[0] is not None
+            ]
 
         def take(term: Term, rule: IdRule) -> None:
             if (own := term.outermost) and dimensions(own) == dimensions(ids):

@@ -68,7 +68,7 @@ class ScatterLayout:
         orders = (self._table_order, self._id_order, self._update_order)
         #: Whether an explicit mesh shards a dimension that is not the batch's.
         self.is_sharded = any(
-            x.sharding.spec[d]
+            x.sharding.spec.partitions[d]
             for x, order, rank in zip(
                 (operand, ids, updates), orders, (len(batch), len(batching), len(batch))
             )

@@ -41,7 +41,7 @@ class TopK(Rule):
             selects = k == 1 or not self.params.get("is_stable", k > 16)
             pays = (length > 2 or k == 2) and size >= (2**15 if selects else 1)
             # XLA has a kernel for long rows, which one block for each row runs in a few microseconds.
-            if k <= 2 and 1024 <= length < 2**15 // k**2:
+            if 0 < k <= 2 and 1024 <= length < 2**15 // k**2:
                 pays = size >= 1024 * length
         return None if pays and k > 0 and length > 1 else TOO_SMALL
 
