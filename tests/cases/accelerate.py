@@ -23,7 +23,7 @@ PATHS = []
 WORK = {
     "accelerated_sort": Work(_accelerated(jnp.argsort), logits(3, 40_000)),
     "accelerated_top_k": Work(_accelerated(lambda x: lax.top_k(x, 50)), logits(3, 40_000)),
-    "accelerated_median": Work(_accelerated(lambda x: jnp.median(x, 1)), logits(20, 40_000)),
+    "accelerated_median": Work(_accelerated(lambda x: jnp.median(x, 1)), logits(30, 40_000)),
     "accelerated_search": Work(_accelerated(jnp.searchsorted), logits(3000), logits(70_000)),
     "accelerated_isin": Work(_accelerated(jnp.isin), some_ids(9000, 20_000), some_ids(9000, 1000)),
     "accelerated_nonzero": Work(_accelerated(lambda x: jnp.nonzero(x > 1, size=40_000)), logits(200_000)),
