@@ -91,12 +91,20 @@ def _halves(f):
     return lambda ops, *args: f(ops, *(x.astype(jnp.bfloat16) if x.dtype == np.float32 else x for x in args))
 
 
+def _pulled_back(ops, x, matrices, sizes, cotangent):
+    gradients = jax.vjp(lambda *floats: ops.ragged_dot(*floats, sizes), x, matrices)[1](cotangent)
+    return [gradient.astype(np.float32) for gradient in gradients]
+
+
 WORK = {
     "ragged_dot": Work(
         _halves(lambda ops, *args: ops.ragged_dot(*args).astype(np.float32) + 1),
         summands(700, 64),
         summands(5, 64, 72),
         some_ids(200, 5),
+    ),
+    "ragged_dot_gradients": Work(
+        _halves(_pulled_back), summands(700, 64), summands(5, 64, 72), some_ids(200, 5), summands(700, 72)
     ),
     "expert_layer": Work(
         _halves(lambda ops, *args: ops.expert_layer(*args).astype(np.float32)),
