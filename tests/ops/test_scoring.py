@@ -75,6 +75,17 @@ def test_many_tokens_against_shared_rows(kernels, n, count, dtype, pattern):
     check_many_tokens(kernels, 5, n, count, dtype, pattern)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+def test_gradients_of_shared_rows_at_every_pair_of_alignments(kernels, dtype):
+    """Nine rows of an odd length and their 72 gradients begin at all pairs of places within 16 bytes."""
+    x = some_logits(np.random.default_rng(0), (9, 1001), dtype, "flat")
+    tokens = np.arange(500, 572).reshape(8, 9)
+    gradient = jax.grad(lambda x, tokens: go.score_tokens(x, tokens).log_probs.sum())
+    got = jax.jit(jax.vmap(gradient, (None, 0)))(x, tokens)
+    assert np.all(np.float32(got) != 0)
+    same_bits(got, jax.jit(gradient)(np.broadcast_to(x, got.shape), tokens))
+
+
 def test_a_shared_row_is_weighed_once(kernels):
     """In either mode of differentiation too. One float32 for each pair of token and logit would be 400 MB."""
     x, tokens = jnp.zeros(20_000), jnp.zeros(5000, np.int32)

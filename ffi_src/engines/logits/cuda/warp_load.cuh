@@ -9,7 +9,8 @@
 
 namespace gatherops {
 
-// Fills a lane's vectors[i] from position `begin + (32 * i + lane) * kSize` on. All lanes call it.
+// Fills a lane's vectors[i] from position `begin + (32 * i + lane) * kSize` on. All lanes call it. `begin`
+// may lie less than a vector before the row.
 template <FloatType kType, int kCount>
 __device__ __forceinline__ void load_in_warp(const LogitRow<kType>& row, uint32_t begin,
                                              LogitVector<kType> (&vectors)[kCount]) {
@@ -26,10 +27,11 @@ __device__ __forceinline__ void load_in_warp(const LogitRow<kType>& row, uint32_
     if (is_needed && first + i * kStride < whole_end) aligned[i] = row.load_aligned(first + i * kStride);
   }
 
-  const uint32_t last = row.n - (row.n + row.skew()) % kSize;
-  if (start == -row.skew() && start != 0 || last != row.n && last - start <= kCount * kStride) {
-    const Vector head = row.load_padded(start), tail = row.load_padded(last);
-    if (lane == 0) aligned[0] = head;
+  // The vectors that straddle the row's ends. A run that begins before the row may leave the first to lane 1.
+  const uint32_t front = -row.skew(), last = row.n - (row.n + row.skew()) % kSize;
+  if (front != 0 && front - start <= kSize || last != row.n && last - start <= kCount * kStride) {
+    const Vector head = row.load_padded(front), tail = row.load_padded(last);
+    if (first == front) aligned[0] = head;
 #pragma unroll
     for (int i = 0; i <= kCount; ++i) {
       if (first + i * kStride == last) aligned[i] = tail;
