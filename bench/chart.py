@@ -9,7 +9,7 @@ from bench import results, summary
 CHART = Path(__file__).parents[1] / "docs/speedups.svg"
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 760, 230, 650, 64, 28
-_SUITES = ["accelerate", "sampling", "scoring", "search", "experts", "layers", "ops"]
+_SUITES = ["accelerate", "sampling", "scoring", "serving", "short_rows", "search", "experts", "layers", "ops"]
 
 
 def _text(x: float, y: float, anchor: str, text: str) -> str:

@@ -2,7 +2,6 @@
 
 from bench.suites import (
     accelerate,
-    edits,
     experts,
     headline,
     layers,
@@ -10,6 +9,8 @@ from bench.suites import (
     sampling,
     scoring,
     search,
+    serving,
+    short_rows,
     sweep_copy,
     sweep_sort,
 )
@@ -22,7 +23,8 @@ SUITES = {
     "fusion": headline.FUSION,
     "sampling": sampling.SUITE,
     "sweep_sampling": sampling.SWEEP,
-    "edits": edits.SUITE,
+    "serving": serving.SUITE,
+    "short_rows": short_rows.SUITE,
     "experts": experts.SUITE,
     "layers": layers.SUITE,
     "sweep_sort": sweep_sort.SUITE,

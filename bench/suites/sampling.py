@@ -1,4 +1,4 @@
-"""sample, filter_logits and verify: the steps of a server, and a sweep for cliffs."""
+"""sample and filter_logits at the sizes of language models, and a sweep of them and of verify for cliffs."""
 
 from bench.point import Point, Suite, at
 from bench.work.sampling import filter_logits, sample, sample_shared_rows, sample_with_keys
@@ -22,15 +22,7 @@ SUITE = Suite(
             (sample, (128, _V), "f32", "mixed", "model", 2.2),
             (filter_logits, (64, _V), "f32", "k50,p0.9", "model", 4.5),
             (filter_logits, (256, 128256), "bf16", "p0.9", "model", 5),
-            (sample, (10**6, 18), "f32", "none", "random", 2),
-            (sample, (65536, 256), "bf16", "p0.9", "random", 5),
-            (filter_logits, (10**6, 4), "f32", "p0.9", "random", 8),
         ]
-    ]
-    + [
-        at(verify, (64, 4, _V), "bf16", filters="p0.9", drafter="model", target=2.8),
-        at(verify, (8, 7, 128256), "f32", filters="none", drafter="model", target=3),
-        at(verify, (32, 5, _V), "bf16", filters="mixed", drafter="lookup", target=2),
     ],
     noise=0.03,
 )

@@ -11,8 +11,6 @@ SUITE = Suite(
         at(score_tokens_grad, (4096, _V), "bf16", target=1.5),
         at(top_log_probs, (256, 50257), "f32", k=8, target=3.2),
         at(top_log_probs, (64, _V), "bf16", k=20, target=4.2),
-        at(score_tokens_grad, (10**6, 18), "f32", target=1.8),
-        at(top_log_probs, (500_000, 10), "f32", k=3, target=10),
     ],
     noise=0.03,
 )
