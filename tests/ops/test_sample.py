@@ -196,3 +196,26 @@ def test_a_sharded_vocabulary(ops, axis_type):
         got = run(jax.device_put(x, NamedSharding(mesh, P("b", "v"))))
     same_bits(got[:2], want[:2])
     np.testing.assert_allclose(got[2], want[2], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["explicit", "shard_map"])
+def test_the_gradient_where_only_an_option_is_sharded(ops, kind):
+    def log_probs(x, keys, temperature):
+        rows = jnp.broadcast_to(x, (len(temperature), len(x)))
+        return ops.sample(keys, rows, temperature=temperature, top_k=9).log_probs
+
+    def gradient(f):
+        return jax.jit(jax.grad(lambda *args: jnp.exp(f(*args)).sum()))
+
+    args = np.linspace(0, 2, 40, dtype=np.float32), jax.random.split(KEY, 4), np.float32([1, 2, 0.5, 3])
+    want, specs = jax.device_get(gradient(log_probs)(*args)), (P(), P("b"), P("b"))
+    f = jax.shard_map(log_probs, in_specs=specs, out_specs=P("b")) if kind == "shard_map" else log_probs
+    with jax.set_mesh(jax.make_mesh((4,), ("b",), (AxisType.Explicit,), devices=jax.devices("cpu"))):
+        np.testing.assert_allclose(gradient(f)(*map(jax.device_put, args, specs)), want, atol=1e-6)
+
+
+def test_vmap_over_a_numpy_option_inside_jit(ops):
+    def filtered(top_p):
+        return ops.filter_logits(np.float32([1, 0]), top_p=top_p)
+
+    same_bits(jax.jit(lambda: jax.vmap(filtered)(np.float32([0.5, 1])))(), np.float32([[1, -np.inf], [1, 0]]))

@@ -87,7 +87,9 @@ def _log_probs_jvp(run: Run, primals: Any, tangents: Any) -> tuple[Array, Array]
     def score(filtered: Array) -> Array:
         return using(run, score_tokens)(filtered, drawn.tokens, temperature=filters.temperature).log_probs
 
-    return _log_probs_of(run, *primals), jax.jvp(score, [_filtered(run, logits, filters)], [tangents[1]])[1]
+    filtered = _filtered(run, logits, filters)
+    tangent = tangents[1] + jnp.zeros_like(filtered)  # sharded like the filters too
+    return _log_probs_of(run, *primals), jax.jvp(score, [filtered], [tangent])[1]
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)

@@ -33,6 +33,12 @@ def _refuse_derivative(message: str, primals: Any, tangents: Any) -> tuple[Array
     return _without_derivative(message, *primals), tangents[0]
 
 
+@functools.partial(jax.jit, static_argnums=0, inline=True)
+def _traced_option(message: str, option: Array) -> Array:
+    """Without this jit, JAX fails on a custom_jvp of a NumPy array that vmap maps over inside another jit."""
+    return _without_derivative(message, option.astype(jnp.float32))
+
+
 @dataclasses.dataclass(frozen=True)
 class LogitChecks(Checks):
     rows: str = "rows of the logits"  # what an option has an entry for, in the words of an error
@@ -63,7 +69,7 @@ class LogitChecks(Checks):
         host = on_host(option)
         if host is None:
             message = self.message(name, "is being differentiated", f"jax.lax.stop_gradient({name})")
-            option = _without_derivative(message, jnp.asarray(option).astype(jnp.float32))
+            option = _traced_option(message, option)
         elif len(bad := np.argwhere(~is_valid(host.astype(np.float64)))):
             where = f"{name}{bad[0].tolist()}" if host.ndim else name
             raise ValueError(self.message(where, f"is {host[tuple(bad[0])]}", expected))
