@@ -95,6 +95,25 @@ def test_an_activation_that_fails_on_empty_rows(backend):
     assert_like_dense(got, *args, tolerance=5e-3, layer=lambda *a: dense(*a, normalised))
 
 
+@pytest.mark.parametrize("experts, want", [([[0], [-1]], 1), ([[-1], [-1]], 0)])
+def test_empty_rows_do_not_reach_the_weights_of_an_activation(ops, experts, want):
+    def total(gain):
+        def normalised(h):
+            return gain * h / jnp.linalg.norm(h, axis=1, keepdims=True)
+
+        x, matrices = np.ones((2, 1), np.float32), np.ones((1, 1, 1), np.float32)
+        return ops.expert_layer(x, experts, x, matrices, matrices, activation=normalised).sum()
+
+    assert jax.grad(total)(1.0) == want
+
+
+@pytest.mark.parametrize("x, weight, down, want", [(2**15, 4, 2**-7, 2**10), (2**-7, 2**-20, 2**14, 2**-13)])
+def test_weights_keep_float16_rows_in_range(backend, x, weight, down, want):
+    x, up, down = np.float16([[x]]), np.float16([[[1]]]), np.float16([[[down]]])
+    got = backend.ops.expert_layer(x, [[0]], np.float32([[weight]]), up, down, activation=jax.nn.relu)
+    same_bits(got, np.float16([[want]]))
+
+
 def test_dropped_visits_and_idle_experts_reach_nothing(backend):
     experts, x, weights, up, down = arguments(30, jnp.bfloat16)
     experts[experts == 2] = -1

@@ -31,6 +31,12 @@ def _weighted(rows: Array, weights: Array) -> Array:
     return (wide * weights.astype(wide.dtype)[:, None]).astype(rows.dtype)
 
 
+def _without_empty_rows(rows: Array, visits: Array) -> Array:
+    """Fills them with 1, 2, 1, 2. A norm of zeros would give an activation's weights a NaN gradient."""
+    filler = 1 + jnp.arange(rows.shape[1], dtype=jnp.int32)[None] % 2
+    return jnp.where(visits[:, None] >= 0, rows, filler.astype(rows.dtype))
+
+
 def _in_steps(
     run: Run,
     activation: Any,
@@ -46,19 +52,26 @@ def _in_steps(
 ) -> Array:
     """``up`` is the gate alone if there is a ``linear``.
 
-    The weights scale the hidden rows, so that their gradient needs none of the experts' outputs.
+    The weights scale the hidden rows, so that their gradient needs none of the experts' outputs. float16 has
+    too small a range for that, and leaves them to ``combine``.
     """
     routes = plan(
         run, experts, first_expert=first_expert, num_experts=down.shape[0], capacity=capacity, align=1
     )
     rows = using(run, dispatch)(x, routes)
-    row_weights = using(run, dispatch)(weights.ravel(), routes._replace(slots=routes.slots.reshape(-1, 1)))
     products = [multiply(run, rows, up, routes.sizes) for up in (up, linear) if up is not None]
+    weighs_last = products[0].dtype == jnp.float16
+    row_weights = using(run, dispatch)(
+        jnp.ones_like(weights.ravel()) if weighs_last else weights.ravel(),
+        routes._replace(slots=routes.slots.reshape(-1, 1)),
+    )
     if activation is None:
         hidden = _weighted_swiglu(products, row_weights)
     else:
         check, shape = Checks("expert_layer"), (rows.shape[0], down.shape[1])
-        hidden = check.floats("activation's result", activation(products[0]))
+        hidden = check.floats(
+            "activation's result", activation(_without_empty_rows(products[0], routes.visits))
+        )
         check.shape(
             hidden.shape == shape,
             "activation's result",
@@ -66,7 +79,9 @@ def _in_steps(
             f"{shape}, a row of H as in down for each row",
         )
         hidden = _weighted(hidden, row_weights)
-    return using(run, combine)(multiply(run, hidden, down, routes.sizes), routes)
+    return using(run, combine)(
+        multiply(run, hidden, down, routes.sizes), routes, weights if weighs_last else None
+    )
 
 
 def _decode(
