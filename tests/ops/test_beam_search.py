@@ -227,6 +227,49 @@ def test_a_sharded_batch_exchanges_only_whether_to_go_on(kind, process, want):
     assert set(exchanged) <= {"pred[]"}
 
 
+def _search_of_four_inputs(logits, cache, in_step, in_process):
+    def step(cache, tokens, position):
+        cache = cache + tokens[:, None] + in_step
+        return jnp.sin(cache * np.arange(5)), cache
+
+    def process(log_probs, *_):
+        return log_probs + in_process
+
+    return go.beam_search(step, logits, cache, width=2, max_steps=3, end_ids=0, process=process)
+
+
+@pytest.mark.parametrize("kind", ["explicit", "shard_map"])
+@pytest.mark.parametrize("which", range(4), ids=["logits", "cache", "in_step", "in_process"])
+def test_only_one_input_is_sharded(kind, which):
+    rng = np.random.default_rng(0)
+    shares = [np.float32(rng.normal(size=(rows, 5))) for rows in (1, 1, 2, 2)]
+    whole = [np.tile(x, (4, 1)) for x in shares]
+    whole[which] = np.float32(rng.normal(size=whole[which].shape))
+    want, f = jax.device_get(jax.jit(_search_of_four_inputs)(*whole)), _search_of_four_inputs
+    specs = tuple(P("b") if i == which else P() for i in range(4))
+    if kind == "shard_map":
+        f = jax.shard_map(f, in_specs=specs, out_specs=P("b"))
+        whole = [whole[i] if i == which else share for i, share in enumerate(shares)]
+    with jax.set_mesh(jax.make_mesh((4,), ("b",), (AxisType.Explicit,), devices=jax.devices("cpu"))):
+        same_up_to_rounding(jax.jit(f)(*map(jax.device_put, whole, specs)), want)
+
+
+def test_devices_that_share_the_heads_all_find_the_same():
+    def run(logits, cache, total):
+        def step(cache, tokens, position):
+            cache = cache + tokens[:, None]
+            return jnp.sin(total(cache.sum(1, keepdims=True)) * np.arange(5)), cache
+
+        return go.beam_search(step, logits, cache, width=2, max_steps=3, end_ids=0)
+
+    args = np.float32(np.random.default_rng(0).normal(size=(2, 5))), np.arange(8.0).reshape(2, 4)
+    want = jax.device_get(run(*args, lambda x: x))
+    f = functools.partial(run, total=lambda x: jax.lax.psum(x, "h"))
+    mesh = jax.make_mesh((4,), ("h",), (AxisType.Auto,), devices=jax.devices("cpu"))
+    f = jax.shard_map(f, mesh=mesh, in_specs=(P(), P(None, "h")), out_specs=P())
+    same_up_to_rounding(jax.jit(f)(*args), want)
+
+
 @pytest.mark.parametrize("process, want", [(None, WANT), (process, PROCESSED)], ids=["plain", "processed"])
 def test_export_with_a_symbolic_batch(kernels, process, want):
     f = jax.jit(searcher(process=process))

@@ -186,3 +186,12 @@ def test_leaves_and_bounds_on_an_automatic_mesh(spec):
     same_bits(compiled([a, b], *rest), want)
     if spec != P(None, None, "h"):  # a sharded time axis is gathered
         assert compiled.memory_analysis().temp_size_in_bytes < x.nbytes // 16
+
+
+def test_an_explicitly_sharded_time_axis_is_refused_with_a_sharding_that_fits():
+    with jax.set_mesh(
+        jax.make_mesh((2, 2), ("b", "t"), (AxisType.Explicit,) * 2, devices=jax.devices("cpu"))
+    ):
+        x = jax.device_put(np.ones((6, 8), np.float32), P("b", "t"))
+        with pytest.raises(ValueError, match=r"float32\[6@b,8@t\], whose time axis.*\('b', None\)\) first"):
+            go.reorder(x, PARENTS, time_axis=1, start=1)

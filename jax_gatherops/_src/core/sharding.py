@@ -1,8 +1,8 @@
 """Shardings that are part of a type: explicit mesh axes, and the varying axes of shard_map."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeVar
 
 import jax
 from jax import Array, lax
@@ -11,6 +11,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
 from jax_gatherops._src.core.signature import Dim, Labels, Signature
+
+T = TypeVar("T")
 
 
 def mesh_axes(entry: Any) -> set[str]:
@@ -75,6 +77,18 @@ class Placement:
         ]
 
 
+def check_whole(name: str, aval: ShapedArray, axes: dict[int, str], allowed: Container[str] = ()) -> None:
+    """Refuses an array that is sharded along one of the named ``axes``, unless that one is ``allowed``."""
+    spec = aval.sharding.spec.partitions
+    for axis, label in axes.items():
+        if spec[axis] and label not in allowed:
+            whole = PartitionSpec(*(None if d in axes else entry for d, entry in enumerate(spec)))
+            raise ValueError(
+                f"{name}: got {aval.str_short()}, whose {label} axis is sharded over {spec[axis]!r}; "
+                f"expected it whole on each device. Use jax.sharding.reshard(array, {whole!r}) first."
+            )
+
+
 def align_batch(name: str, signature: Signature, operands: Sequence[Array]) -> list[Array]:
     """Brings the operands to the same sharding of the batch."""
     avals = [jax.typeof(x) for x in operands]
@@ -82,13 +96,8 @@ def align_batch(name: str, signature: Signature, operands: Sequence[Array]) -> l
     aligned = []
     for x, aval, labels in zip(operands, avals, signature.operands):
         spec = aval.sharding.spec.partitions
-        for label, entry in zip(labels, spec):
-            if entry and isinstance(label, str) and not signature.may_shard(label):
-                whole = PartitionSpec(*(None if isinstance(n, str) else e for n, e in zip(labels, spec)))
-                raise ValueError(
-                    f"{name}: got {aval.str_short()}, whose {label} axis is sharded over {entry!r}; "
-                    f"expected it whole on each device. Use jax.sharding.reshard(array, {whole!r}) first."
-                )
+        named = {d: label for d, label in enumerate(labels) if isinstance(label, str)}
+        check_whole(name, aval, named, set(filter(signature.may_shard, named.values())))
         wanted = placement.sharding(labels)
         if spec != wanted.spec.partitions:
             marked = aval.sharding.spec.update(partitions=wanted.spec.partitions)
@@ -97,14 +106,45 @@ def align_batch(name: str, signature: Signature, operands: Sequence[Array]) -> l
     return aligned
 
 
+def varying_axes(x: Any) -> frozenset[str]:
+    return jax.typeof(x).manual_axis_type.varying
+
+
+def varying_over(x: Any, axes: frozenset[str]) -> Any:
+    return lax.pcast(x, tuple(sorted(axes - varying_axes(x))), to="varying")
+
+
+def with_rows_like(x: Array, axis: int, like: Array, like_axis: int = 0) -> Array:
+    """``x``, whose ``axis`` is sharded over the same explicit mesh axes as that of ``like``."""
+    own, other = (jax.typeof(a).sharding for a in (x, like))
+    spec, entry = list(own.spec.partitions), other.spec.partitions[like_axis]
+    if spec[axis] == entry:
+        return x
+    spec[axis] = entry
+    return jax.sharding.reshard(x, (other if entry else own).update(spec=PartitionSpec(*spec)))
+
+
+def while_loop(goes_on: Callable[[T], Array], advance: Callable[[T], T], carry: T) -> T:
+    """``lax.while_loop``, whose carry varies over just those axes of shard_map that ``advance`` brings in."""
+
+    def body(old: T) -> T:
+        return jax.tree.map(lambda x, y: varying_over(x, varying_axes(y)), advance(old), old)
+
+    leaves, structure = jax.tree.flatten(carry)
+    while jax.sharding.get_abstract_mesh().manual_axes:
+        results: Any = jax.make_jaxpr(body)(jax.tree.unflatten(structure, leaves)).out_avals
+        wanted = [aval.manual_axis_type.varying for aval in results]
+        if wanted == list(map(varying_axes, leaves)):
+            break
+        leaves = list(map(varying_over, leaves, wanted))
+    return lax.while_loop(goes_on, body, jax.tree.unflatten(structure, leaves))
+
+
 def align(name: str, signature: Signature, operands: Sequence[Array]) -> list[Array]:
     """Brings the operands to the same varying axes and the same sharding of the batch."""
     avals = [jax.typeof(x) for x in operands]
-    varying = frozenset().union(*(a.manual_axis_type.varying for a in avals))
-    aligned = [
-        lax.pcast(x, tuple(sorted(varying - aval.manual_axis_type.varying)), to="varying")
-        for x, aval in zip(align_batch(name, signature, operands), avals)
-    ]
+    varying = frozenset().union(*map(varying_axes, operands))
+    aligned = [varying_over(x, varying) for x in align_batch(name, signature, operands)]
     for i, (labels, _) in enumerate(signature.results if signature.in_place else ()):
         if None in signature.operands[i]:  # vmap shares it, but each example changes it
             sharding = if_explicit(Placement(signature, avals).sharding(labels))

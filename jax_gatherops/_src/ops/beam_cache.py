@@ -1,6 +1,7 @@
 """What beam_search knows of the model's cache: which leaves move, and from which position on."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jax.extend.core import Jaxpr, primitives
 from jax_gatherops._src.core.arguments import Checks
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, using
+from jax_gatherops._src.core.sharding import with_rows_like
 from jax_gatherops._src.core.signature import Dim
 from jax_gatherops._src.ops.gather import gather_idx
 from jax_gatherops._src.ops.reorder import Axes, leaf_axes
@@ -58,11 +60,23 @@ class Cache:
             raise ValueError(_check.message(name, f"is {axes!r}", expected)) from None
         return [axis for axis, subtree in zip(values, subtrees) for _ in jax.tree.leaves(subtree)]
 
+    def map_rows(self, f: Callable[[Array, int], Array], arrays: list[Any]) -> list[Any]:
+        """Calls ``f`` on each leaf that has rows, and on the axis of those."""
+        return [x if leaf.axes is None else f(x, leaf.axes[0]) for leaf, x in zip(self._leaves, arrays)]
+
     def widened(self, run: Run, prompts: list[Any], width: int) -> list[Any]:
-        return [
-            x if leaf.axes is None else using(run, repeat_interleave)(x, width, leaf.axes[0])
-            for leaf, x in zip(self._leaves, prompts)
-        ]
+        return self.map_rows(lambda x, axis: using(run, repeat_interleave)(x, width, axis), prompts)
+
+    def sharded_alike(self, logits: Array, prompts: list[Any]) -> tuple[Array, list[Any]]:
+        """The first of them whose rows are sharded says where the others' rows go."""
+        for leaf, x in zip(self._leaves, prompts):
+            if leaf.axes and not jax.typeof(logits).sharding.spec.partitions[0]:
+                logits = with_rows_like(logits, 0, x, leaf.axes[0])
+        return logits, self.placed_like(logits, prompts)
+
+    def placed_like(self, rows: Array, arrays: list[Any]) -> list[Any]:
+        """The leaves, with their rows on the devices that hold those of ``rows``."""
+        return self.map_rows(lambda x, axis: with_rows_like(x, axis, rows), arrays)
 
     def returned(self, cache: Any, given: list[Any]) -> list[Any]:
         """The leaves of what ``step`` returned, which must be like those that it was given."""

@@ -15,6 +15,7 @@ from jax_gatherops._src.core.arguments import Checks, Data, on_host
 from jax_gatherops._src.core.integers import INT32_MAX
 from jax_gatherops._src.core.programs import call_compiled
 from jax_gatherops._src.core.public import Run, public, using
+from jax_gatherops._src.core.sharding import varying_axes, varying_over, while_loop, with_rows_like
 from jax_gatherops._src.ops.backtrace import Hypotheses, gather_tree
 from jax_gatherops._src.ops.beam_cache import Cache, Lineage, first_lineage, pick
 from jax_gatherops._src.ops.beam_penalty import LengthPenalty, checked_exponent
@@ -95,7 +96,8 @@ def _best_tokens(options: _Options, process: Process | None, state: _State, logi
     given = log_probs.reshape(rows, vocabulary), state.sequences.reshape(rows, options.max_steps)
     edited = _floats("process's result", process(*given, state.length))
     _check.shape(edited.shape == given[0].shape, "process's result", edited, f"[B*K, V], {given[0].shape}")
-    return using(options.run, top_k)(_without_nans(edited.astype(np.float32)).reshape(log_probs.shape), count)
+    edited = _without_nans(with_rows_like(edited, 0, log_probs).astype(np.float32))
+    return using(options.run, top_k)(edited.reshape(log_probs.shape), count)
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
@@ -213,6 +215,7 @@ def _search(
         logits = _floats("step's logits", results[0])
         shape = sources * width, vocabulary
         _check.shape(logits.shape == shape, "step's logits", logits, f"[B*K, V], {shape}")
+        logits = with_rows_like(logits, 0, tokens)
         return logits.reshape(sources, width, vocabulary), layout.returned(results[1], arrays)
 
     def advance(carry: tuple[_State, Lineage, list[Any]]) -> tuple[_State, Lineage, list[Any]]:
@@ -222,6 +225,9 @@ def _search(
             state.running.tokens.ravel(),
             first + state.length - 1,
         )
+        # Reordering must not change the types with which the step is traced.
+        varying = varying_axes(parents) | varying_axes(position)
+        arrays = layout.map_rows(lambda x, _: varying_over(x, varying), arrays)
         # Under a jit of its own, the weights that the step closes over would be constants of the program.
         traced_step = jax.make_jaxpr(checked_step)(tokens, position, arrays)
         axes = layout.axes_that_move(traced_step.jaxpr)
@@ -229,14 +235,15 @@ def _search(
         agreed, lineage = lineage.branch(parents, state.length - 1)
         arrays = reorder_leaves(options.run, arrays, axes, parents, first + agreed, position)
         logits, *arrays = jaxpr_as_fun(traced_step)(tokens, position, *arrays)
-        return extend(state, logits), lineage, arrays
+        return extend(state, logits), lineage, layout.placed_like(tokens, arrays)
 
+    logits, prompts = layout.sharded_alike(logits, prompts)
     state = _nothing_yet(options, logits, process is not None)
     if options.max_steps > 0:
         state = extend(state, logits[:, None])
         lineage = first_lineage(state.running.parents, options.max_steps)
         carry = state, lineage, layout.widened(options.run, prompts, width)
-        state = lax.while_loop(lambda carry: _any_open(carry[0].is_open), advance, carry)[0]
+        state = while_loop(lambda carry: _any_open(carry[0].is_open), advance, carry)[0]
     return _hypotheses(options, state, penalty)
 
 

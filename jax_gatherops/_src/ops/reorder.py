@@ -17,6 +17,7 @@ from jax_gatherops._src.core.derivatives import is_zero, no_tangents, sum_shared
 from jax_gatherops._src.core.integers import INT32_MAX, clamp, in_range
 from jax_gatherops._src.core.primitive import Op
 from jax_gatherops._src.core.public import Run, public
+from jax_gatherops._src.core.sharding import check_whole
 from jax_gatherops._src.core.signature import Dim, Labels, Signature, weak_like
 from jax_gatherops._src.shared.gather import GATHER, plain_gather
 
@@ -134,6 +135,7 @@ def _compute(
     if parents.dtype != np.int32:
         parents = jnp.where(in_range(parents, beams), clamp(parents, beams), np.int32(-1))
     if time_axis is not None:
+        check_whole("reorder", jax.typeof(leaves[0]), {time_axis: "time"})
         time_axis += time_axis > axis
     in_place = jax.export.is_symbolic_dim(beams) or beams <= _MAX_BEAMS_IN_PLACE
     op = (
