@@ -66,8 +66,9 @@ class StepClock(WallClock):
 class KernelClock:
     """Leaves out the gaps between launches, which favours contenders that launch many kernels."""
 
-    method = "median of 5 sums of CUPTI kernel, copy and memset durations, with L2 flushed"
+    method = "median of up to 5 sums of CUPTI kernel, copy and memset durations, with L2 flushed"
     _CALLS = 5
+    _BUDGET = 2e5  # a contender whose times add up to this gets no more calls
     _FLUSH_BYTES = 256 << 20
 
     def __init__(self) -> None:
@@ -104,11 +105,14 @@ class KernelClock:
             raise RuntimeError("CUPTI lost records")
         return sum(end - start for start, end in spans) / 1e3
 
+    def _median(self, call: Call) -> float:
+        times: list[float] = []
+        while len(times) < self._CALLS and sum(times) < self._BUDGET:
+            times.append(self._once(call))
+        return statistics.median(times)
+
     def time(self, calls: dict[str, Call]) -> dict[str, float]:
-        return {
-            name: statistics.median(self._once(call) for _ in range(self._CALLS))
-            for name, call in calls.items()
-        }
+        return {name: self._median(call) for name, call in calls.items()}
 
 
 Clock = WallClock | KernelClock
