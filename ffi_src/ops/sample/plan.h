@@ -20,6 +20,9 @@ GATHEROPS_HD constexpr bool team_sorts(int threads, int logit_bytes) {
 // On the CPU, rows side by side take a time for top_p that grows with the square of their length.
 constexpr int kMaxCpuShortRow = 64;
 
+// Up to this top_k, a pass for each token takes less time than the 32 passes of a bisection.
+constexpr int kMaxSteppedTopK = 12;
+
 // Whether the CPU finds a row's cut by bisection. With a small top_k, most chunks need not be read at all.
 constexpr int kMaxBisectedRow = 4096;
 constexpr bool suits_bisection(int64_t n, int64_t top_k) {

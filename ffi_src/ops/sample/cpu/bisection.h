@@ -24,7 +24,8 @@ class Bisection {
       Rank cut = kNoCut;
       if (filters.top_k) {
         std::fill_n(measures, n, 1);
-        cut = cut_at(filters.top_k, depth_of(max), 1);
+        const bool is_few = take_path("cpu.sample.stepping", filters.top_k <= kMaxSteppedTopK);
+        cut = is_few ? cut_after(filters.top_k, depth_of(max)) : cut_at(filters.top_k, depth_of(max), 1);
       }
       if (!filters.has_top_p()) return cut;
 
@@ -65,9 +66,34 @@ class Bisection {
       depth |= bit & falls_short, sum = std::max(sum, above & falls_short);
     }
     // That is the greatest depth above which the tokens fall short, so the goal is reached among its ties.
-    const int32_t* tie = keys;
-    while (tie = std::find(tie, keys + size, key_at(depth)), (sum += measures[tie - keys]) < goal) ++tie;
-    return std::min(rank_at(depth, tie - keys + 1), kNoCut);
+    return cut_among_ties(depth, goal - sum);
+  }
+
+  // The cut after `count` tokens. It steps down from one logit to the next, with a pass for each.
+  Rank cut_after(uint32_t count, uint32_t top) const {
+    const int32_t* keys = keys_.data();
+    const size_t size = keys_.size() / kPadding * kPadding;
+    uint32_t above = 0;
+    for (int32_t key = key_at(top);;) {
+      uint32_t reached = 0;
+      int32_t next = INT32_MIN;
+      for (size_t i = 0; i < size; ++i) {
+        const int32_t is_passed = -int32_t(keys[i] >= key);
+        reached -= is_passed, next = std::max(next, keys[i] ^ ((keys[i] ^ INT32_MIN) & is_passed));
+      }
+      if (reached >= count) return cut_among_ties(uint32_t{INT32_MAX} - key, count - above);
+      above = reached, key = next;
+    }
+  }
+
+  // The cut after the first token of this depth at which the running sum of their measures reaches `goal`.
+  Rank cut_among_ties(uint32_t depth, uint32_t goal) const {
+    const auto first = keys_.begin();
+    auto tie = first;
+    for (uint32_t sum = 0;
+         tie = std::find(tie, keys_.end(), key_at(depth)), (sum += measures_[tie - first]) < goal;)
+      ++tie;
+    return std::min(rank_at(depth, tie - first + 1), kNoCut);
   }
 
   std::vector<int32_t> keys_;
