@@ -63,11 +63,10 @@ class ApproximateTopK(Rule):
             return "k is symbolic"
         if reason := reason_against_keys(x, axis):
             return reason
-        pays = (
-            1 < k <= x.shape[axis]
-            and x.shape[axis] > 2
-            and least_size(x.shape) >= (8192 if platform == "cpu" else 1)
-        )
+        length = x.shape[axis]
+        # On a GPU, XLA sorts a small batch of rows that fit a warp in one short kernel.
+        least = 8192 if platform == "cpu" else 2**15 if length <= 32 else 1
+        pays = 1 < k <= length and length > 2 and least_size(x.shape) >= least
         return None if pays else TOO_SMALL
 
     def lower(self, platform: str, *operands: Array) -> list[Array]:
