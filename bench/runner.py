@@ -125,7 +125,8 @@ def _measure(prepared: _Prepared, path: str, suite: Suite, clock: Clock, row: Ro
     instead: set[str] = set()
     first_calls = calls | {"ours": _steered(calls["ours"], without, taken)}
     if path:
-        first_calls["without.path"] = _steered(calls["ours"], without | {path}, instead)
+        again = _caller(work, prepared.compiled["ours"])  # with a copy of its own to overwrite
+        first_calls["without.path"] = _steered(again, without | {path}, instead)
     # Steering waits for every call and takes a lock, so it stays out of the timing unless it is needed there.
     timed_calls = first_calls if path or without else calls
     checked = list(first_calls)[:2]

@@ -12,6 +12,7 @@ from bench.__main__ import run
 from bench.point import Suite, at
 from bench.suites import SUITES
 from bench.work import Work, data, programs
+from bench.work.search import reorder
 from bench.work.sorts import argsort
 from bench.work.unchanged import unchanged
 
@@ -66,6 +67,11 @@ def test_a_path_is_timed_against_the_kernels_behind_it(tmp_path):
     assert set(row["us"]) == {"ours", "without.path"}
     assert network in row["paths"] and row["instead"] and network not in row["instead"]
     assert results.misses(row | {"path": "another.path"}, {}, 0) == ["does not take the path"]
+
+
+def test_both_sides_of_a_path_start_from_the_same_data_where_a_call_overwrites_it(tmp_path):
+    point = dataclasses.replace(at(reorder, (50, 4, 1, 4), "f32"), path="reorder.teams")
+    assert "errors" not in only_row(dataclasses.replace(SUITES["paths"], points=[point]), tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["even", "skewed", "one_half", "mostly_zero"])

@@ -190,7 +190,7 @@ _LOGITS: Inputs = {
         at(top_log_probs, (65536, 256), "bf16", k=20),
     ],
     "sample.cluster": [_sample((1, _V), "f32", "p0.9"), _sample((8, 262144), "f32", "k64,p0.95")],
-    "sample.shared_summaries": [_sample((64, _V), "f32", "p0.9"), _sample((256, _V), "bf16", "k20,p0.95")],
+    "sample.shared_summaries": [_sample((64, _V), "f32", "p0.9")],
     "edit_logits.pairs": [at(edit_logits, (100_000, 18), "f32", history=8)],
     "edit_logits.fused": [at(edit_logits, (256, _V), "bf16", history=8192, mask="random")],
     "score.rows": [at(score_tokens, (4096, 4096), "bf16"), at(score_tokens, (4096, 4096), "f32")],
@@ -252,11 +252,14 @@ _ON_CPU: Inputs = {
     "cpu.sample.bisection": [
         at(sample, (2**19 // n, n), "f32", filters="p0.9", data="random") for n in (256, 4096)
     ],
+    "cpu.sample.stepping": [
+        at(sample, (2**19 // n, n), "f32", filters=f"k{k}", data="random") for n, k in ((100, 2), (256, 10))
+    ],
     "cpu.sample.shared_rows": [at(sample_shared_rows, (1, 50257), "f32", filters="p0.9", draws=256)],
     "cpu.score.short_rows": [at(score_tokens, (100_000, 4), "f32"), at(score_tokens, (10_000, 64), "f32")],
     "cpu.softmax_gradient.short_rows": [at(score_tokens_grad, (100_000, 4), "f32")],
     "cpu.top_log_probs.short_rows": [at(top_log_probs, (50_000, 10), "f32", k=3)],
-    "cpu.rank_tokens.comparing": [at(score_shared_rows, (8, 50257), "f32", tokens=16)],
+    "cpu.rank_tokens.comparing": [at(score_shared_rows, (8, 50257), "f32", tokens=16, ranks=True)],
     "cpu.group_by.counting": [at(group_by, (131072,), groups=256)],
 }
 

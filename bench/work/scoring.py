@@ -73,8 +73,8 @@ def score_tokens_grad(rng: Generator, shape: Shape, dtype: str, data: str = "ran
     return work
 
 
-def score_shared_rows(rng: Generator, shape: Shape, dtype: str, tokens: int) -> Work:
-    """vmap scores so many tokens against each row. The peer leaves out the ranks."""
+def score_shared_rows(rng: Generator, shape: Shape, dtype: str, tokens: int, ranks: bool = False) -> Work:
+    """vmap scores so many tokens against each row. The peer leaves out the ranks in any case."""
     x = random(rng, shape, dtype, "random")
 
     def way(scores: Scores, x: Array, tokens: Array) -> tuple[Array, Array]:
@@ -82,8 +82,9 @@ def score_shared_rows(rng: Generator, shape: Shape, dtype: str, tokens: int) -> 
 
     return Work(
         (x, below(rng, (tokens, shape[0]), shape[1])),
-        lambda ops, *args: way(lambda x, tokens: ops.score_tokens(x, tokens)[:2], *args),
+        lambda ops, *args: way(lambda x, tokens: ops.score_tokens(x, tokens)[: 2 + ranks], *args),
         {"sums": functools.partial(way, _by_sums)},
+        compared=lambda scores: scores[:2],
         moved_bytes=x.nbytes,
         tolerance=1e-5,
     )
