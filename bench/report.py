@@ -21,7 +21,13 @@ PAGE = Path(__file__).parents[1] / "docs/performance.md"
 
 Line = dict[str, str]  # of a table: the cell under each title
 _TEXT_COLUMNS = ("Work", "Job", "Fastest peer", "Instead", "Misses")
-_CONTENDERS = {"copy": "Copy", "jax.reference": "`reference`", **summary.LIBRARIES, "without": "Without it"}
+_CONTENDERS = {
+    "copy": "Copy",
+    "jax.reference": "`reference`",
+    "jax.ragged_dot": "`lax.ragged_dot`",
+    **summary.LIBRARIES,
+    "without": "Without it",
+}
 _INTRODUCTION = """# All benchmark results
 
 `python -m bench.report` writes this page from the files beside it. [Performance](../../docs/performance.md)
@@ -31,7 +37,8 @@ in `bench/suites/`, and `bench/work/` says what they mean for each kind of row.
 | Column | Holds |
 | --- | --- |
 | Copy | The time of a device copy of the bytes that must move. |
-| JAX | That of the fastest of several idiomatic ways. |
+| JAX | That of the fastest of several idiomatic ways. For expert layers, they include `reference`. |
+| `lax.ragged_dot` | That of plain JAX on it, where its dense product takes at most 8 GB. |
 | Without it | Our own time with the row's kernel path turned off. *Instead* names the paths that then ran. |
 | Speed-up | The fastest peer's time over ours. |
 | Target | The speed-up that we aim for. A row may fall short by the noise: 3% on the GPU, 10% on the CPU. |

@@ -9,6 +9,7 @@ from bench.results import Rows
 #: The title of each library whose name starts that of a contender, as in "jax.sort".
 LIBRARIES = {
     "jax": "JAX",
+    "pallas": "Pallas",
     "torch": "PyTorch",
     "numpy": "NumPy",
     "flashinfer": "FlashInfer",
@@ -16,15 +17,8 @@ LIBRARIES = {
 }
 #: The kinds of row that count as one job. Any other kind is a job of its own.
 _KINDS = {
-    "accelerate, searches, selections": ["searchsorted", "isin", "quantiles", "best"],
-    "accelerate, scatters, scans": [
-        "bincount",
-        "histogram",
-        "segments",
-        "cumulative",
-        "nonzero",
-        "jnp_repeat",
-    ],
+    "accelerate, searches, selections": ["searchsorted", "histogram", "isin", "quantiles", "best"],
+    "accelerate, scatters, scans": ["bincount", "segments", "cumulative", "nonzero", "jnp_repeat"],
     "accelerate, whole programs": ["unchanged", "library", "unchanged_layer"],
     "score_tokens, its gradient": ["score_tokens", "score_tokens_grad"],
     "beam_search, with layers": ["beam_search"],
