@@ -28,7 +28,7 @@ SWEEP = Suite(
         *(at(score_tokens, (rows, 18), "bf16").tenfold() for rows in (1, 100_000)),
         *(at(top_log_probs, (10**6, n), "f32", k=1).one_more(1) for n in (1, 16, 32)),
         at(top_log_probs, (65536, 256), "bf16", k=5).one_more("k"),
-        at(score_shared_rows, (64, _V), "bf16", tokens=7).one_more("tokens"),
+        at(score_shared_rows, (64, _V), "bf16", tokens=2).one_more("tokens"),
         *(at(score_shared_rows, (1, n), "f32", tokens=100_000) for n in (1000, _V)),
         at(score_tokens, (4096, 1000), "f16").one_more(1),
         at(score_tokens, (1055, 2048), "f32").one_more(0),

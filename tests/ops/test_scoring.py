@@ -75,6 +75,12 @@ def test_many_tokens_against_shared_rows(kernels, n, count, dtype, pattern):
     check_many_tokens(kernels, 5, n, count, dtype, pattern)
 
 
+def test_two_tokens_against_shared_rows_that_fill_a_gpu(cuda):
+    x, tokens = jax.ShapeDtypeStruct((105, 40_001), jnp.bfloat16), np.zeros((2, 105), np.int32)
+    assert "gatherops_rank_tokens" in jax.jit(jax.vmap(go.score_tokens, (None, 0))).lower(x, tokens).as_text()
+    check_many_tokens(cuda, *x.shape, len(tokens), x.dtype, "tied")
+
+
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 def test_gradients_of_shared_rows_at_every_pair_of_alignments(kernels, dtype):
     """Nine rows of an odd length and their 72 gradients begin at all pairs of places within 16 bytes."""

@@ -17,7 +17,7 @@ from jax_gatherops._src.shared.softmax import VOCABULARY, take_plainly
 from jax_gatherops._src.shared.weights import is_positive, log_weights
 
 # With less than any of these, reading the row for each token is quicker than sorting the tokens.
-_LEAST_TOKENS = 8
+_LEAST_TOKENS_ON_CPU = 8
 _SHORTEST_ROW = 128
 _LEAST_PAIRS = 2**14  # of a token and a logit, in each row
 _LEAST_PAIRS_ON_GPU = 2**23  # in all rows, to make up for more launches
@@ -28,10 +28,11 @@ def repays_sharing(platform: str, rows: Dim, tokens: Dim, n: Dim) -> bool:
     rows, tokens, n = (
         _LEAST_PAIRS if jax.export.is_symbolic_dim(size) else size for size in (rows, tokens, n)
     )
-    fills_device = platform == "cpu" or rows * tokens * n >= _LEAST_PAIRS_ON_GPU
-    return bool(
-        tokens >= _LEAST_TOKENS and n >= _SHORTEST_ROW and tokens * n >= _LEAST_PAIRS and fills_device
-    )
+    if n < _SHORTEST_ROW or tokens * n < _LEAST_PAIRS:
+        return False
+    if platform == "cpu":
+        return bool(tokens >= _LEAST_TOKENS_ON_CPU)
+    return bool(tokens > 1 and rows * tokens * n >= _LEAST_PAIRS_ON_GPU)
 
 
 def token_logits(logits: Array, positions: Array) -> Array:
