@@ -76,7 +76,7 @@ PATHS = [
     (check_sort, (1, 300_001), -1, np.float32, "bits", True, "argsort"),
     (check_sort_gradient, 50, 50),
     (check_sort_gradient, 40_000, 9),
-    (check_sort, (1, 4_000_000), -1, np.int32, "narrow", False, "argsort"),  # over a quarter of 60 MB of L2
+    (check_sort, (2, 40_001), -1, np.int32, "narrow", False, "argsort"),
 ]
 
 

@@ -140,3 +140,7 @@ def test_a_narrow_index_dtype_needs_a_bound_on_a_symbolic_length(ops):
         ):
             export(*constraints)
     same_bits(export("n <= 128").call(-np.arange(128, dtype=np.float32)), np.int8(range(127, -1, -1)))
+
+
+def test_argsort_of_more_keys_than_the_cache_holds(cuda):
+    check_sort(cuda, (1, 4_000_000), -1, np.int32, "narrow", op="argsort")  # over a quarter of 60 MB of L2

@@ -197,9 +197,11 @@ template <class Key>
 void assign_buffers(Passes<Key>& s, RowArrays spare) {
   const Sort& p = s.p;
   const int64_t elements = p.rows() * p.n;
+  const bool can_rotate = !p.values && sizeof(Key) == sizeof(int32_t);
   const bool are_many =
       elements * p.type.bytes > device_attribute(cudaDevAttrL2CacheSize) / kRotationCacheDivisor;
-  s.rotating = take_path("sort.onesweep_rotating", !p.values && sizeof(Key) == sizeof(int32_t) && are_many);
+  s.rotating =
+      take_path("sort.onesweep_rotating", can_rotate && (are_many || has_bad_luck("luck.sort.roomy_cache")));
   int32_t* const ring[] = {p.indices, spare.indices, static_cast<int32_t*>(spare.values)};
   RowArrays results{p.values, p.indices};
   if (carried_bytes(p) < p.type.bytes) results.values = static_cast<uint32_t*>(spare.values) + elements;
