@@ -8,6 +8,7 @@ import dataclasses
 import datetime
 import os
 import platform
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -72,7 +73,7 @@ def run(suite: Suite, pattern: str, path: Path) -> bool:
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    parser.add_argument("suite", choices=[*SUITES, "gpu"], help="gpu: all but the cpu suites, in one process")
+    parser.add_argument("suite", choices=[*SUITES, "gpu"], help="gpu: all but the cpu suites")
     parser.add_argument("regex", nargs="?", default="", help="only the rows whose names match")
     parser.add_argument("--out", type=Path, default=results.FOLDER, help="the folder to write to")
     parser.add_argument(
@@ -86,13 +87,14 @@ def main(argv: list[str] | None = None) -> int:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leaves memory for PyTorch
     if args.suite.startswith("cpu"):
         jax.config.update("jax_platforms", "cpu")
-    names = GPU_SUITES if args.suite == "gpu" else [args.suite]
-    right = []
-    for name in names:
-        suite = dataclasses.replace(SUITES[name], without=frozenset(args.without))
-        stem = "-without-".join([name, *sorted(suite.without)])
-        right.append(run(suite, args.regex, args.out / f"{stem}.json"))
-    return int(not all(right))
+    if args.suite == "gpu":
+        # A process for each suite, since XLA never returns its memory, and launches stay slower after CUPTI.
+        options = [args.regex, f"--out={args.out}", *(f"--without={path}" for path in args.without)]
+        failed = [subprocess.call([sys.executable, "-m", "bench", name, *options]) for name in GPU_SUITES]
+        return int(any(failed))
+    suite = dataclasses.replace(SUITES[args.suite], without=frozenset(args.without))
+    stem = "-without-".join([args.suite, *sorted(suite.without)])
+    return int(not run(suite, args.regex, args.out / f"{stem}.json"))
 
 
 if __name__ == "__main__":

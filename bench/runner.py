@@ -176,4 +176,6 @@ def measure(suite: Suite, points: list[Point]) -> Iterator[tuple[Point, Row]]:
             row: Row = {"us": {}}
             with _noting_errors(row, "point"), _precision(point):
                 _measure(queue.pop(0).result(), point.path, suite, clock, row)
+            if torch:
+                torch.cuda.empty_cache()  # or XLA would lack what PyTorch keeps for itself
             yield point, row

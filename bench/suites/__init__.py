@@ -39,5 +39,4 @@ SUITES = {
     "cpu_paths": paths.CPU,
 }
 
-# The programs come first, because launches can stay slower in a process that has used CUPTI.
 GPU_SUITES = [name for name in SUITES if not name.startswith("cpu")]

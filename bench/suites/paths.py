@@ -151,7 +151,11 @@ _SORTS: Inputs = {
         at(sort_with_indices, (1024, 4096), "f32"),
         at(sort_with_indices, (256, 32000), "f32"),
     ],
-    "sort.cluster": [at(sort_with_indices, (16, _V), "i32"), at(sort_with_indices, (4, 16384), "f32")],
+    "sort.cluster": [
+        at(sort_with_indices, (16, 50257), "i32"),
+        at(sort_with_indices, (16, _V), "i32"),
+        at(sort_with_indices, (4, 16384), "f32"),
+    ],
     "sort.cluster_packed": [
         at(sort_with_indices, (64, _V), "bf16"),
         at(sort_with_indices, (8, 50257), "bf16"),
