@@ -159,7 +159,8 @@ class Selection(Rule):
         found = jnp.moveaxis(found, place, axis)
         if self._fill is not None:
             mask = lined_up(operands[0], self._mask.labels, dims) if self._mask else found != found
-            found = jnp.where(mask, self._fill, found)
+            # Given a constant, a GPU's compiler folds the arithmetic that follows into a NaN with other bits.
+            found = jnp.where(mask, lax.optimization_barrier(self._fill), found)
 
         results = []
         for read, part in zip(self._reads, lax.split(found, [x.shape[axis] for x in wanted], axis)):
