@@ -15,7 +15,8 @@ def _accelerated(f):
 
 def _ragged_dot(x, matrices, sizes):
     halves = x.astype(jnp.bfloat16), matrices.astype(jnp.bfloat16)
-    return lax.ragged_dot(*halves, sizes % 128).astype(x.dtype) + 1
+    product = lax.ragged_dot(*halves, sizes % 128).astype(x.dtype)
+    return lax.reduce_precision(product, 8, 7) + 1  # XLA may skip its own product's rounding to bfloat16
 
 
 CALLS = {}
