@@ -30,11 +30,12 @@ hypothesis.settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, help="how many whole programs to generate; by default one an op")
     parser.addoption("--like-t4", action="store_true", help="keep to a T4's shared memory, without clusters")
+    parser.addoption("--without", metavar="PATH", action="append", default=[], help="turn off a CUDA path")
 
 
 def pytest_configure(config):
-    if config.getoption("--like-t4"):
-        always_off.add(NEWER_THAN_T4)
+    always_off.update(config.getoption("--without"), [NEWER_THAN_T4] * config.getoption("--like-t4"))
+    if always_off:
         native.MODULES["cuda"].start_path_log(always_off)
 
 
