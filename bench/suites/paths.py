@@ -173,6 +173,11 @@ _SORTS: Inputs = {
     "top_k.pyramid": [at(top_k, (64, _V), "f32", k=50), at(top_k, (1, 2**22), "f32", k=100)],
     "top_k.rank": [at(top_k, (16, _V), "f32", k=100), at(top_k, (64, 32000), "bf16", k=256)],
     "top_k.block": [at(top_k, (64, 32000), "f32", k=3000), at(top_k, (1024, 4096), "f32", k=512)],
+    "top_k.sort_selected": [
+        at(top_k, (64, 32000), "f32", k=3000),
+        at(top_k, (64, 131072), "f32", k=2048),
+        at(top_k, (64, 16384), "f64", k=1025),
+    ],
     "top_k.stream": [at(top_k, (128, _V), "f32", k=20000), at(top_k, (256, 50257), "bf16", k=8000)],
     "group_by.shared_tile": [at(group_by, (4096, 256), groups=8), at(group_by, (65536, 16), groups=8)],
     "group_by.one_tile": [at(group_by, (2048,), groups=128), at(group_by, (512, 4096), groups=64)],

@@ -108,6 +108,10 @@ void run(const TopK& p, Stream stream) {
   if (plan.method == Method::kRankInBlock)
     return select_best(p, plan.pyramid, arrays, {p.values, p.indices, true}, stream);
 
+  if (take_path("top_k.sort_selected", p.k > kMaxRankedK && fits_sort_selected(p))) {
+    select_best(p, plan.pyramid, arrays, {nullptr, arrays.positions, false}, stream);
+    return sort_selected(p, arrays.positions, stream);
+  }
   const int64_t count = p.rows * p.k;
   select_best(p, plan.pyramid, arrays, {arrays.values, arrays.positions, false}, stream);
   run(sort_of(p, p.k, arrays.values, arrays), stream);

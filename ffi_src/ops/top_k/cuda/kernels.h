@@ -42,4 +42,8 @@ struct Candidates {
 void select_in_streams(const TopK&, const Candidates&, const Selected&, Stream);
 void select_in_grid(const TopK&, const Candidates&, const Selected&, Workspace, Stream);
 
+// Writes the results, given the positions of the selected in input order.
+bool fits_sort_selected(const TopK&);
+void sort_selected(const TopK&, const int32_t* selected, Stream);
+
 }  // namespace gatherops::topk
