@@ -100,7 +100,6 @@ def least_scratch():
 def path_log(platform, disabled=()):
     """Turns kernels off by name. Yields a set that gets the names of those that ran."""
     taken = set()
-    native.MODULES[platform].stop_path_log()  # which has run since the last one, if any name is always off
     native.MODULES[platform].start_path_log(always_off | set(disabled))
     try:
         yield taken

@@ -1,9 +1,10 @@
 """A short list of calls that reaches every kernel. It is also what runs under compute-sanitizer."""
 
 import cases
+import numpy as np
 import pytest
 from kernel_names import all_names
-from support import NEWER_THAN_T4, newest_architecture
+from support import NEWER_THAN_T4, newest_architecture, path_log
 
 
 def needing_other_hardware(platform):
@@ -29,3 +30,11 @@ def test_one_op(cuda, x64, op):
     """The same calls in shares, which compute-sanitizer runs side by side."""
     for check, *arguments in cases.by_op("PATHS")[op]:
         check(cuda, *arguments)
+
+
+def test_a_new_log_forgets_the_paths_of_one_that_still_runs(kernels):
+    with path_log(kernels.name):
+        kernels.ops.argsort(np.arange(100.0)).block_until_ready()
+        with path_log(kernels.name) as taken:
+            pass
+    assert taken == set()

@@ -28,6 +28,7 @@ class PathLog {
   void start(std::set<std::string> disabled) {
     const std::lock_guard lock(mutex_);
     disabled_ = std::move(disabled);
+    taken_.clear();
     recording_ = ++recordings_;
   }
 
